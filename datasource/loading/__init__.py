@@ -1,0 +1,1 @@
+"""From a source to batches: prefetching, collation, `Loader` and `DataIterator`."""

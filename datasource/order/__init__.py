@@ -1,0 +1,1 @@
+"""Which record comes when: pure index arithmetic, with no I/O."""

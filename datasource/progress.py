@@ -1,0 +1,36 @@
+"""A progress bar that appears only once a job has taken a while."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from .configuration import config
+
+_DELAY = 1.0
+
+
+class Progress:
+    def __init__(self, title: str, total: int | None, unit: str, show: bool = True) -> None:
+        self._options = {"desc": title, "total": total, "unit": unit, "unit_scale": True}
+        self._show = show and config.value("show_progress")
+        self._start = time.monotonic()
+        self._done = 0
+        self._bar: Any = None
+
+    def advance(self, count: int) -> None:
+        if self._bar is None and self._show and time.monotonic() - self._start >= _DELAY:
+            from tqdm import tqdm
+
+            quiet: Any = type("Bar", (tqdm,), {"monitor_interval": 0})  # It starts no thread.
+            self._bar = quiet(initial=self._done, **self._options)
+        self._done += count
+        if self._bar is not None:
+            self._bar.update(count)
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,1 @@
+"""Chunk files, the index and manifest, publishing and mapping. Nothing here knows epochs."""

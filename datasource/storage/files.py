@@ -1,0 +1,88 @@
+"""Opening chunk files, with the checks that tell a damaged one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from ..errors import DamagedCacheError, DataSourceWithFileCacheError
+from ..hashing import checksum
+from ..memory import Array
+from .chunks import Chunk
+
+
+class ChunkFiles:
+    """The files of some chunks in a local folder. None stays open."""
+
+    def __init__(self, folder: Path, chunks: Sequence[Chunk]) -> None:
+        self.folder, self.chunks = folder, chunks
+        self._rest_checked = [chunk.rest is None for chunk in chunks]
+
+    def path(self, number: int) -> str:
+        return os.path.join(self.folder, self.chunks[number].name)
+
+    def damaged(self, number: int, problem: str) -> DamagedCacheError:
+        return DamagedCacheError(self.path(number), problem, number)
+
+    @contextmanager
+    def _reporting(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise self.damaged(number, "the file is missing") from None
+        except OSError as error:
+            problem = f"{self.path(number)}: {error.strerror or error}"
+            raise DataSourceWithFileCacheError(problem) from error
+
+    def _compare(self, number: int, status: os.stat_result) -> None:
+        chunk = self.chunks[number]
+        if status.st_size != chunk.size:
+            raise self.damaged(number, f"it has {status.st_size} bytes instead of {chunk.size}")
+        if chunk.mtime not in (None, status.st_mtime_ns):
+            raise self.damaged(number, "it has changed since it was opened")
+
+    def check(self, number: int) -> None:
+        """Check that the file is there and has its size."""
+        with self._reporting(number):
+            self._compare(number, os.stat(self.path(number)))
+
+    @contextmanager
+    def open(self, number: int) -> Iterator[BinaryIO]:
+        """The file, once its size and all its bytes outside blocks have been checked."""
+        with self._reporting(number), open(self.path(number), "rb") as file:
+            self._compare(number, os.fstat(file.fileno()))
+            if not self._rest_checked[number]:
+                if self.chunks[number].rest_checksum(file) != self.chunks[number].rest:
+                    raise self.damaged(number, "its headers do not match their checksum")
+                self._rest_checked[number] = True
+            yield file
+
+    def read(self, number: int, offset: int, size: int) -> Array:
+        data = np.empty(size, np.uint8)
+        with self.open(number) as file:
+            file.seek(offset)
+            if file.readinto(data.data) != size:  # type: ignore[attr-defined]
+                raise self.damaged(number, "it was cut short while it was being read")
+        return data
+
+    def verify(self, number: int) -> None:
+        """Read a whole file, and check every checksum that it has."""
+        with self.open(number) as file:
+            for span in self.chunks[number].spans():
+                file.seek(span.offset)
+                for block, size in enumerate(span.sizes):
+                    start, data = file.tell(), file.read(size)
+                    if span.checksums:
+                        expected = int(span.checksums[16 * block : 16 * block + 16], 16)
+                        self.match(number, start, data, expected)
+
+    def match(self, number: int, start: int, data: Array | bytes, expected: int) -> None:
+        """Check a block against its checksum."""
+        if checksum(data) != expected:
+            problem = f"bytes {start} to {start + len(data)} do not match their checksum"
+            raise self.damaged(number, problem)

@@ -1,0 +1,81 @@
+"""The `.h5` chunk format: a dataset for each variable, or a group if the variable is ragged."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..memory import Array, as_array, as_bytes
+from .chunks import Header
+
+_ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/\0"}
+
+
+def _dataset_name(variable: str) -> str:
+    return {"": "%", ".": "%2E"}.get(variable) or variable.translate(_ESCAPES)
+
+
+def _storable(array: Array) -> Array:
+    """HDF5 lacks some of NumPy's dtypes. Those go in as bytes; the manifest has their dtype."""
+    if array.dtype.kind in "biufcS" and array.dtype.itemsize:
+        return array
+    return as_array(as_bytes(array), as_bytes(array).dtype, (*array.shape, array.dtype.itemsize))
+
+
+def write(path: Path, variables: Sequence[tuple[str, Sequence[Array]]]) -> list[int]:
+    """Write each variable's one or two arrays. Returns where each array's data begins."""
+    import h5py
+
+    starts, contents = [], []
+    options = {"track_order": True, "alignment_threshold": 4096, "alignment_interval": 4096}
+    early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    early.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    with path.open("w+b") as file:
+        # HDF5 only lays the file out: it holds one lock for all threads while it writes.
+        with h5py.File(file, "w", **options) as root:
+            for variable, arrays in variables:
+                name = _dataset_name(variable)
+                names = [name] if len(arrays) == 1 else [f"{name}/values", f"{name}/extents"]
+                for name, array in zip(names, map(_storable, arrays), strict=True):
+                    dataset = root.create_dataset(name, array.shape, array.dtype, dcpl=early.copy())
+                    starts.append(dataset.id.get_offset() if array.nbytes else 0)
+                    contents.append(as_bytes(array))
+        for start, content in zip(starts, contents, strict=True):
+            file.seek(start)
+            file.write(content.data)
+    return starts
+
+
+def plain_header(dataset: Any) -> Header | None:
+    """Where a dataset lies in its file, if its bytes there are exactly a NumPy array's."""
+    import h5py
+
+    if dataset.dtype.hasobject or dataset.dtype.shape or not dataset.shape:
+        return None
+    offset = dataset.id.get_offset() if dataset.size else 0
+    same_bits = dataset.dtype.kind == "S" or dataset.id.get_type() == h5py.h5t.py_create(
+        dataset.dtype
+    )
+    return (
+        Header(dataset.dtype, dataset.shape, offset) if offset is not None and same_bits else None
+    )
+
+
+def read_headers(file: BinaryIO, size: int) -> dict[str, Header]:
+    """Describe each dataset in one of nnabla's chunks, or raise ValueError."""
+    import h5py
+
+    headers = {}
+    try:
+        with h5py.File(file, "r") as root:
+            for name in root:
+                own = isinstance(root.get(name, getlink=True), h5py.HardLink)
+                header = own and isinstance(root[name], h5py.Dataset) and plain_header(root[name])
+                if not header or header.offset + root[name].nbytes > size:
+                    raise ValueError(f"{name!r} is not a whole, uncompressed array of numbers")
+                headers[name] = header
+    except (OSError, KeyError, RuntimeError, TypeError, OverflowError) as error:
+        raise ValueError(f"it is not a readable HDF5 file ({error})") from error
+    return headers
