@@ -1,5 +1,7 @@
 """Put any dataset behind a file-backed cache, and feed training from it."""
 
+from importlib import import_module as _import_module
+
 from .base import DataSource
 from .configuration import config
 from .decorators.concat import ConcatDataSource
@@ -29,6 +31,28 @@ from .sources.cache import CacheDataSource
 from .sources.simple import SimpleDataSource
 
 __version__ = "0.1.0"
+
+# Imported on first use, so that programs pay only for what they need.
+_LAZY = {
+    "decorators.frames": ["ChunkedDataSource", "FrameDataSource", "WindowedDataSource"],
+    "decorators.ordered": ["OrderedDataSource"],
+    "loading.csv_helpers": ["CreateCache", "data_iterator_csv_dataset"],
+    "physics": ["DeepJetDataSource", "Normaliser", "RootDataSource", "Weighter"],
+    "sources.cell_files": ["load_image", "register_loader"],
+    "sources.csv": ["CsvDataSource"],
+    "sources.hdf5": ["Hdf5DataSource"],
+    "sources.returnn": ["ReturnnDataSource"],
+    "storage.downloading": ["download", "get_data_home"],
+    "storage.uploading": ["copy_cache"],
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(_import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "ArrayDataSource",

@@ -165,7 +165,7 @@ def _widened(column: Column, dtype: np.dtype[Any]) -> Column:
 def merge(
     parts: Sequence[Column], places: Sequence[Array | slice], allocate: Allocate = np.empty
 ) -> Column:
-    """One column that has each part's values at that part's places. Strings take the widest dtype."""
+    """One column with each part's values at its places. Strings take the widest dtype."""
     count = sum(map(len, parts))
     filled = [pair for pair in zip(parts, places, strict=True) if len(pair[0])]
     if len(filled) < 2 and isinstance(places[0], slice):

@@ -19,7 +19,7 @@ from .memory import Allocate, Indices
 from .schema import Schema
 
 SLAB_BYTES = 4 << 20
-"""About how much to read in one call: calls cost little, and the result stays in the CPU's cache."""
+"""How much to read at once: calls then cost little, and the result stays in the CPU's cache."""
 
 _SLAB_RECORDS = 1 << 15
 

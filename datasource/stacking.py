@@ -118,7 +118,7 @@ class Stack:
         self._ndim = len(variable.shape)
         self._data = bytearray()
         self._shapes: list[tuple[int, ...]] = []
-        unusual = (None, bytes)
+        unusual: tuple[type | None, Callable[[Any], bytes]] = (None, bytes)
         self._scalar, self._pack = unusual if self._ndim else _SCALARS.get(self._dtype, unusual)
         self._arrays = () if self._dtype.kind in "OUS" else (np.ndarray, self._dtype.type)
 

@@ -158,7 +158,7 @@ def _each_variable(
 def check_same_size(source: object, size: int, now: int) -> None:
     if now != size:
         raise DataSourceError(
-            f"this {type(source).__name__} had {size} records when it was wrapped, and now has {now}"
+            f"this {type(source).__name__} had {size} records when wrapped, and now has {now}"
         )
 
 

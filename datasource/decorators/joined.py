@@ -50,7 +50,7 @@ class JoinedRecords(Records):
             if not variable.matches(own := part.schema.variables[place]):
                 raise RecordError(
                     int(self.bounds.edges[number]),
-                    f"variable {variable.name!r} is {own} in source {number}, but {variable} before",
+                    f"variable {variable.name!r} is {own} in source {number}, not {variable}",
                 )
             variables.append(variable.joined(own))
         self._schema = self._schema.with_variables(variables)

@@ -76,7 +76,7 @@ class _MemoryRecords(Wrapped):
                 self.table.put(index, columns)
 
     def _moved(self, old: Table | None, new: Table) -> Table:
-        """Copy what `old` holds, if both fit into the budget meanwhile. Otherwise it is read again."""
+        """Copy what `old` holds, if both fit the budget meanwhile. Else it is read again."""
         if old and 2 * old.nbytes + new.nbytes <= self._budget:
             for part in np.array_split(old.held(), 1 + old.nbytes // (1 << 20)):
                 new.put(part, old.get(part, EVERYTHING.numbers(self.schema), EVERYTHING))

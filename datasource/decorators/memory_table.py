@@ -20,7 +20,7 @@ def _physical_memory() -> int:
 
 
 class Table(ABC):
-    """It has a slot for each of `capacity` consecutive records, from `anchor` on and wrapping round.
+    """A slot for each of `capacity` consecutive records, from `anchor` on, wrapping round.
 
     A held record never changes, so any thread may `get` while one thread may `put`.
     """

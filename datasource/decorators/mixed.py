@@ -45,7 +45,7 @@ class MixedDataSource(LibrarySource):
         seed: int | None = None,
     ) -> None:
         records, parts = join(sources, side_by_side=True)
-        usable = all(math.isfinite(weight) and weight >= 0 for weight in weights) and sum(weights)
+        usable = all(math.isfinite(weight) and weight >= 0 for weight in weights) and any(weights)
         if len(weights) != len(sources) or not usable:
             raise ArgumentError(
                 f"expected {len(sources)} weights, none negative and not all zero, not {weights}"

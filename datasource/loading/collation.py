@@ -23,8 +23,8 @@ def _stacked(name: str, column: Ragged, numbers: Indices, allocate: Allocate) ->
         shapes = [tuple(column.shapes[row].tolist()) for row in (odd, 0)]
         raise RecordError(
             int(numbers[odd]),
-            f"variable {name!r} has the shape {shapes[0]}, but {shapes[1]} in record {numbers[0]} of "
-            f"the same batch; pass pad={{{name!r}: 0}} or collate= to a Loader",
+            f"variable {name!r} has the shape {shapes[0]}, but {shapes[1]} in record "
+            f"{numbers[0]} of the same batch; pass pad={{{name!r}: 0}} or collate= to Loader",
         )
     return column.stack(allocate)
 

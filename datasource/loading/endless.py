@@ -103,9 +103,7 @@ class Stream:
                 position = collect(index.span(0, min(lacking, size)))
                 if not (lacking := lacking - position):
                     slab = Slab(0, np.concatenate(pieces), [0, batch_size])
-                    yield partial(
-                        self._deliver, slab, reads and concatenate(reads), *after(position)
-                    )
+                    yield partial(self._deliver, slab, concatenate(reads), *after(position))
                     pieces, reads = [], []
             steps = Steps(index, Range(position, max(position, size) + 1, batch_size), peers)
             ahead = self.request if self.pace.threads else None

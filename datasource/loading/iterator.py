@@ -141,7 +141,7 @@ class DataIterator:
                 callback(number + 1)
 
     def _reset(self) -> None:
-        """Go to an epoch's start: of this one if at most one batch of it was taken, or else the next."""
+        """Go to the next epoch's start, or to this one's if at most one batch was taken."""
         used = self._place.step > self._batch_size or bool(self._place.past)
         self._go_to(Place(self._place.epoch + used))
 

@@ -25,7 +25,7 @@ class Padded(NamedTuple):
 
 @dataclass(frozen=True)
 class Pad:
-    """What to pad with. `lengths` are along `axis`; with a tuple of axes it has a column for each."""
+    """What to pad with. `lengths` are along `axis`; a tuple of axes gives a column for each."""
 
     value: Any = 0
     axis: int | tuple[int, ...] = 0

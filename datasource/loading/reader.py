@@ -1,4 +1,4 @@
-"""What `Loader` and `DataIterator` share: their view of a source, their buffers and their threads."""
+"""What `Loader` and `DataIterator` share: a view of the source, buffers and threads."""
 
 from __future__ import annotations
 

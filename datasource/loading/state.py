@@ -50,7 +50,7 @@ class Checkpoints:
 
     @cached_property
     def _facts(self) -> dict[str, Any]:
-        """What must be equal on both sides, in the order in which a difference is best explained."""
+        """What must be equal on both sides, with the most telling facts first."""
         records, shared = self.view.records, self._shared
         return {
             "size": shared.size,

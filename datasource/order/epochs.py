@@ -32,7 +32,7 @@ class Order(ABC):
 
     @abstractmethod
     def arrange(self, epoch: int, *, blocks: int = 1, salted: bool = True) -> Index:
-        """An epoch that will be cut into `blocks` shares. Unless `salted`, all ranks agree on it."""
+        """An epoch to be cut into `blocks` shares. Unless `salted`, all ranks agree on it."""
 
     def epoch(self, epoch: int) -> Index:
         return self.arrange(epoch)

@@ -61,7 +61,7 @@ class DealtBlocks(Index):
         self.size = blocks.size
 
     def take(self, positions: Indices) -> Indices:
-        return positions + self._shifts.take(self._bounds.find(positions))
+        return np.asarray(positions + self._shifts.take(self._bounds.find(positions)))
 
     def describe(self) -> Any:
         return ["blocks", checksum(as_bytes(self._bounds.counts), as_bytes(self._shifts))]

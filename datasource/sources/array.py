@@ -22,7 +22,7 @@ from .view import View
 def variable_of(name: str, column: Column) -> Variable:
     if not isinstance(column, Ragged):
         return Variable(name, column.dtype, column.shape[1:])
-    lengths = [] if column.dtype == TEXT else column.shapes.T
+    lengths = column.shapes.T[:0] if column.dtype == TEXT else column.shapes.T
     shape = (int(own[0]) if len(own) and (own == own[0]).all() else None for own in lengths)
     return Variable(name, column.dtype, tuple(shape))
 

@@ -19,7 +19,7 @@ def directory_at(path: str | os.PathLike[str]) -> Directory:
 
 
 class CacheDataSource(LibrarySource):
-    """The cache in a directory, ours or nnabla's. It stays readable while another is built there."""
+    """The cache in a directory, ours or nnabla's. A rebuild there does not disturb it."""
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ def _is_scalable(variable: Variable) -> bool:
 def scale(values: Array, allocate: Allocate = np.empty) -> Array:
     """uint8 or uint16 values as float32, with the largest possible one as 1."""
     top = np.float32(np.iinfo(values.dtype).max)
-    return np.divide(values, top, out=allocate(values.shape, _FLOAT), dtype=_FLOAT)  # type: ignore[no-any-return]
+    return np.divide(values, top, out=allocate(values.shape, _FLOAT), dtype=_FLOAT)
 
 
 def _scaled(column: Column, allocate: Allocate) -> Column:
@@ -79,6 +79,6 @@ def normalized(records: Records, normalize: bool | str | Sequence[str] | None) -
         for variable in (variables[number] for number in chosen):
             if not _is_scalable(variable):
                 raise ArgumentError(
-                    f"normalize takes uint8 and uint16 variables, but {variable.name!r} is {variable}"
+                    f"normalize takes uint8 and uint16, but {variable.name!r} is {variable}"
                 )
     return _ScaledRecords(records, chosen) if chosen else records

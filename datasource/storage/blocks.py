@@ -100,7 +100,7 @@ class MappedBlocks(Blocks):
         if self.ready or not len(blocks := blocks[self._states.take(blocks) != _READY]):
             return
         self._map(blocks := distinct(blocks))
-        # Threads share the work without a lock. None waits for another: at worst both check a block.
+        # Threads share the work, and none waits for another: at worst both check a block.
         for passed_over in (_CLAIMED, _READY):
             for block in blocks.tolist():
                 if self._states[block] < passed_over:

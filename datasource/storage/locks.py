@@ -58,7 +58,7 @@ def wait_for_lock(path: Path, *, shared: bool = False) -> FileLock:
     while not (lock := try_lock(path, shared=shared)):
         if time.monotonic() > deadline:
             raise DataSourceWithFileCacheError(
-                f"{path}: another process has held this lock for {_LONGEST_WAIT:.0f} s; is it paused?"
+                f"{path}: a process has held this lock for {_LONGEST_WAIT:.0f} s; is it paused?"
             )
         time.sleep(0.02)
     return lock

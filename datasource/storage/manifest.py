@@ -53,7 +53,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`identity` is None if the cache may never be reused. `skipped` is keyed by stored position."""
+    """`identity` is None if the cache is never reused. `skipped` goes by pinned position."""
 
     build: str
     identity: dict[str, Any] | None
@@ -84,7 +84,7 @@ class Manifest:
     def parse(cls, data: bytes, path: object, build: str) -> Manifest:
         if (version := _VERSION.match(data)) and int(version[1]) > FORMAT:
             raise DataSourceWithFileCacheError(
-                f"{path}: it says that it has format version {int(version[1])}, which is newer than "
+                f"{path}: it claims format version {int(version[1])}, which is newer than "
                 f"the version {FORMAT} that this release reads; upgrade datasource"
             )
         body = data[len(_envelope(b"")) : -2]

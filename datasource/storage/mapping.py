@@ -27,7 +27,7 @@ _regions: weakref.WeakSet[_Reservation] = weakref.WeakSet()
 @cache
 def _libc() -> Any:
     libc = ctypes.CDLL(None, use_errno=True)
-    extent = [ctypes.c_void_p, ctypes.c_size_t]
+    extent: list[Any] = [ctypes.c_void_p, ctypes.c_size_t]
     libc.mmap.argtypes = [*extent, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
     libc.mmap.restype = ctypes.c_void_p
     libc.munmap.argtypes = extent

@@ -69,7 +69,7 @@ def _parse(text: bytes) -> tuple[np.dtype[Any], tuple[int, ...]]:
 
 
 def read_headers(file: BinaryIO, size: int) -> list[Header]:
-    """Describe each array in a file of `size` bytes without reading its data, or raise ValueError."""
+    """Describe each array in a file of `size` bytes, or raise ValueError. No data is read."""
     headers, position = [], 0
     while position < size:
         file.seek(position)

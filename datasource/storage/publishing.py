@@ -26,7 +26,7 @@ def _hide_new_chunks(directory: Directory) -> None:
 
 
 def assemble(workshop: Workshop, recipe: Recipe, plan: Plan, receipts: Sequence[Receipt]) -> None:
-    """Move the chunks into the directory, and then write their manifest. Readers see neither yet."""
+    """Move the chunks into the directory, then write their manifest. Readers see neither yet."""
     directory, build = workshop.directory, workshop.build
     _hide_new_chunks(directory)
     chunks, first = [], 0

@@ -37,7 +37,7 @@ class Recipe:
 
     @cached_property
     def identity(self) -> dict[str, Any] | None:
-        """Each fact that must match for a cache to be reused. None if nothing vouches for the data."""
+        """What must match for a cache to be reused. None if nothing vouches for the data."""
         records = self.records
         if not self.reusable or (records.opaque and self.key is None):
             return None

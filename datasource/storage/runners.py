@@ -39,7 +39,7 @@ class Workers:
 
 
 class Runner(NamedTuple):
-    """`submit(number, insist)` starts a chunk; `receipt` interprets its future once that is done."""
+    """`submit(number, insist)` starts a chunk, and `receipt` reads its finished future."""
 
     submit: Callable[[int, bool], Future[Any]]
     width: int
@@ -147,7 +147,7 @@ def _runner(job: Job, workers: Workers, request: Request, cleanup: ExitStack) ->
         return executor
 
     def whole_chunks(job: Job, executor: Executor, width: int) -> Runner:
-        return Runner(lambda *chunk: executor.submit(job.run, *chunk, concurrent), width)
+        return Runner(lambda n, insist: executor.submit(job.run, n, insist, concurrent), width)
 
     executor, threads = workers.executor, workers.threads
     concurrent = replace(request, concurrent=True)
@@ -169,7 +169,7 @@ def _runner(job: Job, workers: Workers, request: Request, cleanup: ExitStack) ->
         spread = _Threaded(job.records, pool(threads, wait=False), threads)
         return whole_chunks(replace(job, records=spread), pool(_WRITERS), _WRITERS)
     writers = pool(_WRITERS)
-    return Runner(lambda *chunk: writers.submit(job.begin(*chunk, request)), _WRITERS)
+    return Runner(lambda n, insist: writers.submit(job.begin(n, insist, request)), _WRITERS)
 
 
 @contextmanager
