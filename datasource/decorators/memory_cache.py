@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,11 @@ class _MemoryRecords(Wrapped):
     @property
     def cold(self) -> bool:
         return self.inner.cold and not self.resident
+
+    @cached_property
+    def record_bytes(self) -> int:
+        table = self.table
+        return table.nbytes // table.count if table and table.count else self.inner.record_bytes
 
     def _read(self, index: Indices, request: Request) -> list[Column]:
         table, wanted = self.table, request.numbers(self.schema)
