@@ -13,7 +13,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from ..errors import DataSourceError
 
 _Result = TypeVar("_Result")
-_LONGEST_JOIN = 5.0  # A thread may be stuck in the user's code.
+# Threads are waited for, so that none still touches a file, but they may be stuck in user code.
+_BRIEF_JOIN, _LONGEST_JOIN = 0.25, 5.0
 
 
 class _Raised(NamedTuple):
@@ -63,18 +64,18 @@ class _Crew:
         self.slots.put(last)
 
 
-def _join(threads: list[threading.Thread], pid: int) -> None:
-    deadline = time.monotonic() + _LONGEST_JOIN
-    for thread in threads if os.getpid() == pid else []:
-        if thread is not threading.current_thread():
+def _join(threads: list[threading.Thread], pid: int, seconds: float = _LONGEST_JOIN) -> None:
+    deadline = time.monotonic() + seconds
+    if os.getpid() == pid and threading.current_thread() not in threads:
+        for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
 
 
 def _dismiss(crew: _Crew, pid: int) -> None:
     if os.getpid() == pid:
         crew.dismiss()
-        if not threading.main_thread().is_alive():  # A thread killed at exit can crash the process.
-            _join(crew.threads, pid)
+        exiting = not threading.main_thread().is_alive()
+        _join(crew.threads, pid, _LONGEST_JOIN if exiting else _BRIEF_JOIN)
 
 
 class Prefetcher(Generic[_Result]):

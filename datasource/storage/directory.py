@@ -112,23 +112,39 @@ class Directory:
             return bool(rows) and all((self.path / name).exists() for name, _ in rows or [])
         return False
 
+    def _leftovers(self, build: str) -> list[Path]:
+        return list(self.private.glob(f"{build}.*.tmp"))
+
     def collect(self, build: str) -> None:
-        """Delete a build, unless it is published or somebody holds it. It never raises."""
+        """If nobody holds a build, delete its scratch files, and all of it if it was replaced."""
         try:
-            if self._replaced(build) and (lock := try_lock(self._lease_path(build))):
+            if not (self._replaced(build) or self._leftovers(build)):
+                return
+            self.private.mkdir(exist_ok=True)
+            if lock := try_lock(self._lease_path(build)):
                 with lock:
-                    if not lock.held:
+                    if lock.held:
+                        self._tidy(build)
+                    else:
                         _log.warning("%s: without file locks, build %s is kept", self.path, build)
-                    elif self._replaced(build):
-                        self._delete(build)
         except (OSError, DataSourceError) as error:
             _log.debug("%s: build %s is kept: %s", self.path, build, error)
 
-    def collect_all(self) -> None:
-        builds = {*map(build_of, os.listdir(self.path))}
-        for build in builds | {*map(private_build_of, os.listdir(self.private))}:
-            if build:
+    def collect_all(self, *, unfinished: bool) -> None:
+        """Collect each build, but only if `unfinished` those that could still be resumed."""
+        private = os.listdir(self.private) if self.private.is_dir() else []
+        manifests = [path.name for path in self.path.glob(manifest_name("*"))]
+        for build in {*map(build_of, manifests), *map(private_build_of, private)}:
+            if build and (unfinished or build not in private):
                 self.collect(build)
+
+    def _tidy(self, build: str) -> None:
+        if replaced := self._replaced(build):
+            self._delete(build)
+        for entry in self._leftovers(build):
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        if replaced:
+            self._lease_path(build).unlink()
 
     def _delete(self, build: str) -> None:
         with suppress(DamagedCacheError):
@@ -141,9 +157,6 @@ class Directory:
         for name in os.listdir(self.path):
             if build_of(name) == build:
                 (self.path / name).unlink()
-        for entry in self.private.glob(f"{build}.*.tmp"):
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-        self._lease_path(build).unlink()
 
     def discard(self, build: str, folder: Path) -> None:
         """Make a folder vanish in one step, so that nobody sees or writes to half of it."""

@@ -18,6 +18,7 @@ from ..memory import memory_at
 _MAP_FIXED = 0x10  # On Linux, macOS and the BSDs. Python's mmap module cannot place a mapping.
 _FAILED = ctypes.c_void_p(-1).value
 _MOST_FILES = 28_000  # A file and its gap take two of the 65,530 mappings that Linux allows.
+_MOST_BYTES = 1 << 46
 _LARGEST_GAP = 32 << 20
 _ADVICE_BYTES = 128 << 10  # The kernel ignores what a single piece of advice asks beyond this.
 
@@ -81,7 +82,12 @@ class Region:
     def reserve(cls, sizes: Sequence[int], anchors: Sequence[int], row_bytes: int) -> Region | None:
         """A region for these files, or None where the system cannot map them all."""
         taken = sum(reservation.files for reservation in list(_regions))
-        if os.name != "posix" or not sizes or taken + len(sizes) > _MOST_FILES:
+        if (
+            os.name != "posix"
+            or not sizes
+            or taken + len(sizes) > _MOST_FILES
+            or sum(sizes) > _MOST_BYTES
+        ):
             return None
         try:
             return cls(sizes, anchors, max(1, row_bytes))

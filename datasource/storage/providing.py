@@ -47,7 +47,6 @@ def _reused(directory: Directory, recipe: Recipe) -> MendingRecords | str:
         if not is_complete(directory, manifest):
             with suppress(OSError):  # It may be read-only, and we can read it as it is.
                 publish(directory, manifest, recipe)
-                directory.collect_all()
         return _opened(directory, manifest, lease, recipe)
     except DamagedCacheError as error:
         return str(error)
@@ -106,6 +105,7 @@ def provide(directory: Directory, recipe: Recipe) -> MendingRecords:
         outcome = _reused(directory, recipe)
         if not isinstance(outcome, str):
             _log.info("%s: reusing the cache", directory.path)
+            directory.collect_all(unfinished=False)
             return outcome
         _log.info("%s: building a cache, since %s", directory.path, outcome)
         directory.private.mkdir(parents=True, exist_ok=True)
@@ -113,5 +113,5 @@ def provide(directory: Directory, recipe: Recipe) -> MendingRecords:
         build = digest(recipe.identity, bool(recipe.error_limit)) if recipe.identity else token()
         while not (records := _built(directory, build, recipe)):
             build = digest(build, recipe.probes.to_json())
-        directory.collect_all()
+        directory.collect_all(unfinished=True)
     return records
