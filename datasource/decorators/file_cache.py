@@ -18,6 +18,7 @@ from ..sources.adapting import view_of
 from ..sources.cache import directory_at
 from ..sources.library import LibrarySource
 from ..sources.view import View, selected
+from ..storage.codecs import CODECS, checked_compression
 from ..storage.directory import Directory
 from ..storage.naming import checked_prefix
 from ..storage.providing import provide
@@ -71,6 +72,7 @@ class DataSourceWithFileCache(LibrarySource):
         seed: int | None = None,
         key: Any = None,
         format: str | None = None,
+        compression: str | None = None,
         num_of_threads: int | None = None,
         executor: Executor | Literal["process"] | None = None,
         on_error: OnError = "raise",
@@ -79,13 +81,16 @@ class DataSourceWithFileCache(LibrarySource):
         view = view_of(data_source)
         view.order.given(shuffle, rng, seed)  # Bad arguments should not cost a build.
         threads = whole_number("num_of_threads", num_of_threads or 0) or None
+        suffix = config.value("cache_file_format", format)
+        codec = checked_compression(compression, format and suffix)
         recipe = Recipe(
             selected(view.records, view.order.pinned),
             _plain(key),
             checked_prefix(cache_file_name_prefix),
-            config.value("cache_file_format", format),
+            CODECS[codec].suffix if codec else suffix,
             Workers(config.value("data_source_file_cache_num_of_threads", threads), executor),
             error_limit(on_error, max_errors),
+            compression=codec,
         )
         if not cache_dir:
             records = _temporary(recipe)

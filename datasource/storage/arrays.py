@@ -13,7 +13,7 @@ from ..columns import TEXT, Column, Ragged, item_bytes, lengths_of, merge
 from ..errors import DataSourceError
 from ..layout import groups
 from ..memory import Allocate, Array, Indices, as_array, gather, take
-from .blocks import Blocks, MappedBlocks, Strip
+from .blocks import Blocks, FixedBlocks, Strip
 from .chunks import EXTENT, Stored
 
 
@@ -61,7 +61,7 @@ class DenseArray(BlockArray):
 class AlignedArray(DenseArray):
     """The fast path: mapped blocks that all begin on whole rows of one big array."""
 
-    def __init__(self, blocks: MappedBlocks, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+    def __init__(self, blocks: FixedBlocks, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         super().__init__(blocks, dtype, shape)
         self._mapped = blocks
         self._first_rows = blocks.addresses // self._row_bytes
@@ -82,7 +82,7 @@ class AlignedArray(DenseArray):
 
 def dense_array(blocks: Blocks, dtype: np.dtype[Any], shape: tuple[int, ...]) -> DenseArray:
     row_bytes = dtype.itemsize * math.prod(shape)
-    if isinstance(blocks, MappedBlocks) and row_bytes and not (blocks.addresses % row_bytes).any():
+    if isinstance(blocks, FixedBlocks) and row_bytes and not (blocks.addresses % row_bytes).any():
         return AlignedArray(blocks, dtype, shape)
     return DenseArray(blocks, dtype, shape)
 

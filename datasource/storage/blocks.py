@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
 from ..concurrency import Mutex
+from ..errors import describe
 from ..memory import Array, Indices, address_of, memory_at, offsets
 from .chunks import Span
+from .codecs import CODECS
+from .fetchers import Fetchers
 from .files import ChunkFiles
 from .mapping import Region
 
@@ -28,33 +33,59 @@ def distinct(blocks: Indices) -> Indices:
     return np.asarray(np.flatnonzero(np.bincount(blocks - low)) + low)
 
 
+def _joined(lists: Iterable[Sequence[int]]) -> Indices:
+    return np.fromiter(chain.from_iterable(lists), np.int64)
+
+
 class Strip:
-    """One array's blocks through all the chunks of a cache."""
+    """One array's blocks through all the chunks of a cache.
+
+    A block has `sizes` bytes. In its file it has `lengths` bytes, from `offset` on.
+    """
 
     def __init__(self, files: ChunkFiles, spans: Sequence[Span]) -> None:
         self.files = files
         counts = [len(span.sizes) for span in spans]
-        self.sizes = np.array([size for span in spans for size in span.sizes], np.int64)
+        self.sizes = _joined(span.sizes for span in spans)
         self.chunk = np.repeat(np.arange(len(spans)), counts)
         before = offsets(self.sizes)
         self.within = before[:-1] - np.repeat(before[offsets(counts)[:-1]], counts)
-        self.offset = self.within + np.repeat([span.offset for span in spans], counts).astype(
-            np.int64
-        )
+        frames = [span.frames for span in spans]
+        self.offset = _joined(own.starts for own in frames)
+        self.lengths = _joined(own.lengths for own in frames)
+        self._compressed = [span.compressed for span in spans]
         self._checksums = None
-        if all(span.checksums is not None for span in spans):
-            digits = "".join(span.checksums or "" for span in spans)
+        if all(own.checksums is not None for own in frames):
+            digits = "".join(own.checksums or "" for own in frames)
             self._checksums = np.frombuffer(bytes.fromhex(digits), ">u8")
 
     def verify(self, block: int, data: Array) -> Array:
+        """Check a block as it lies in its file."""
         if self._checksums is not None:
             expected = int(self._checksums[block])
             self.files.match(int(self.chunk[block]), int(self.offset[block]), data, expected)
         return data
 
+    def decode(self, block: int, frame: Array) -> Array:
+        """A block's plain bytes, from those in its file, which are checked first."""
+        self.verify(block, frame)
+        chunk, size = int(self.chunk[block]), int(self.sizes[block])
+        if not (frames := self._compressed[chunk]):
+            return frame
+        try:
+            data = CODECS[frames.codec or ""].decode(frame, max(size, frames.padded))
+        except MemoryError:
+            raise
+        except Exception as error:  # Each codec has errors of its own.
+            problem = f"a block cannot be decoded ({describe(error)})"
+            raise self.files.damaged(chunk, problem) from error
+        if len(data) < size:
+            raise self.files.damaged(chunk, f"a block decodes to {len(data)} bytes, not {size}")
+        return data[:size]
+
     def load(self, block: int) -> Array:
-        place = int(self.chunk[block]), int(self.offset[block]), int(self.sizes[block])
-        return self.verify(block, self.files.read(*place))
+        place = int(self.chunk[block]), int(self.offset[block]), int(self.lengths[block])
+        return self.decode(block, self.files.read(*place))
 
 
 class Blocks(ABC):
@@ -69,8 +100,24 @@ class Blocks(ABC):
         """Get distinct blocks ready for `fetch`."""
 
 
-class MappedBlocks(Blocks):
-    """Blocks that stay at fixed addresses, in the page cache."""
+class FixedBlocks(Blocks):
+    """Blocks that stay at `addresses` of `memory`. Once `ready`, all have been checked."""
+
+    memory: Array
+    addresses: Indices
+    ready: bool
+
+    @abstractmethod
+    def prepare(self, blocks: Indices) -> None:
+        """Check whichever of these blocks this process has not checked yet."""
+
+    def fetch(self, blocks: Indices) -> tuple[Array, Indices]:
+        self.prepare(blocks)
+        return self.memory, self.addresses.take(blocks)
+
+
+class MappedBlocks(FixedBlocks):
+    """Blocks of local chunk files, in the page cache."""
 
     def __init__(self, strip: Strip, region: Region) -> None:
         self._strip, self._region = strip, region
@@ -96,7 +143,6 @@ class MappedBlocks(Blocks):
         self._states[block] = _READY
 
     def prepare(self, blocks: Indices) -> None:
-        """Check whichever of these blocks this process has not checked yet."""
         if self.ready or not len(blocks := blocks[self._states.take(blocks) != _READY]):
             return
         self._map(blocks := distinct(blocks))
@@ -106,10 +152,6 @@ class MappedBlocks(Blocks):
                 if self._states[block] < passed_over:
                     self._verify(block)
         self.ready = bool(self._states.min() == _READY)
-
-    def fetch(self, blocks: Indices) -> tuple[Array, Indices]:
-        self.prepare(blocks)
-        return self.memory, self.addresses.take(blocks)
 
     def read_ahead(self, blocks: Indices) -> None:
         self._map(blocks)
@@ -131,11 +173,18 @@ class LoadedBlocks(Blocks):
 
     def _get(self, block: int) -> Array:
         with self._loading[block % _LOADING_LOCKS]:
-            data: Array | None = self._arrays[block]
-            if data is None:
-                data = self._load(block)
-                self._keep(block, data)
-            return data
+            return self._loaded(block)
+
+    def _get_all(self, blocks: list[int]) -> list[Array]:
+        return list(map(self._get, blocks))
+
+    def _loaded(self, block: int) -> Array:
+        """Only one thread at a time may ask for a block."""
+        data: Array | None = self._arrays[block]
+        if data is None:
+            data = self._load(block)
+            self._keep(block, data)
+        return data
 
     def _keep(self, block: int, data: Array) -> None:
         with self._table:
@@ -152,11 +201,11 @@ class LoadedBlocks(Blocks):
         needed = distinct(blocks)
         with self._table:  # Holding the arrays keeps them alive, even if they are evicted now.
             arrays, addresses = self._arrays[needed], self._addresses[needed]
-        missing = np.flatnonzero(addresses == 0)
-        # Threads that miss the same blocks start at different ones.
-        for place in np.roll(missing, int(blocks[0]) * 7919).tolist():
-            arrays[place] = self._get(int(needed[place]))
-            addresses[place] = address_of(arrays[place])
+        if len(missing := np.flatnonzero(addresses == 0)):
+            # Threads that miss the same blocks start at different ones.
+            missing = np.roll(missing, int(blocks[0]) * 7919)
+            for place, data in zip(missing, self._get_all(needed[missing].tolist()), strict=True):
+                arrays[place], addresses[place] = data, address_of(data)
         low, high = int(addresses.min()), int((addresses + self._sizes[needed]).max())
         table = np.empty(needed[-1] - needed[0] + 1, np.int64)
         table[needed - needed[0]] = addresses - low
@@ -165,3 +214,18 @@ class LoadedBlocks(Blocks):
     def read_ahead(self, blocks: Indices) -> None:
         for block in blocks.tolist():
             self._get(block)
+
+
+class FetchedBlocks(LoadedBlocks):
+    """Loaded blocks for which `load` is slow, and so runs in up to `threads` threads."""
+
+    def __init__(self, load: Callable[[int], Array], count: int, budget: int, threads: int) -> None:
+        super().__init__(load, count, budget)
+        loaded = weakref.WeakMethod(self._loaded)  # A cycle would keep the blocks in memory.
+        self._fetchers = Fetchers(lambda block: (own := loaded()) and own(block), threads)
+
+    def _get_all(self, blocks: list[int]) -> list[Array]:
+        return self._fetchers.now(blocks)
+
+    def read_ahead(self, blocks: Indices) -> None:
+        self._fetchers.ahead(blocks[self._addresses[blocks] == 0].tolist())

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from ..columns import TEXT
 from ..hashing import checksum
 from ..schema import Variable, dtype_from_json, dtype_to_json
+from .codecs import CODECS
 
 EXTENT = np.dtype("<i8")
 """A ragged value's extent is a row of these: its byte offset among the values, then its shape."""
@@ -31,20 +33,68 @@ def block_sizes(count: int, block_records: int, row_bytes: int) -> list[int]:
     return [block_records * row_bytes] * full + [tail * row_bytes] * bool(tail)
 
 
+class Frames(NamedTuple):
+    """Blocks as they lie in a file. Each decodes to at least `padded` bytes, the excess zeros."""
+
+    codec: str | None
+    starts: Sequence[int]
+    lengths: Sequence[int]
+    checksums: str | None
+    padded: int = 0
+
+
 @dataclass(frozen=True)
 class Span:
-    """One array's bytes in a file, as consecutive blocks. Other programs' have no checksums."""
+    """One array's blocks: consecutive from `offset` on, unless they are `compressed`.
+
+    `sizes` and `checksums` are those of the plain bytes. Other programs' have no checksums.
+    """
 
     offset: int
     sizes: Sequence[int]
     checksums: str | None = None
+    compressed: Frames | None = None
 
     @property
     def end(self) -> int:
         return self.offset + sum(self.sizes)
 
+    @property
+    def frames(self) -> Frames:
+        if self.compressed:
+            return self.compressed
+        starts = list(accumulate(self.sizes, initial=self.offset))[:-1]
+        return Frames(None, starts, self.sizes, self.checksums)
+
+    def ranges(self) -> list[tuple[int, int]]:
+        """The bytes of the file that it takes up."""
+        if not (frames := self.compressed):
+            return [(self.offset, self.end)]
+        return [(at, at + n) for at, n in zip(frames.starts, frames.lengths, strict=True)]
+
     def to_json(self) -> Any:
-        return [self.offset, self.sizes, self.checksums]
+        plain = [self.offset, self.sizes, self.checksums]
+        return [*plain, self.compressed._asdict()] if self.compressed else plain
+
+    @classmethod
+    def from_json(cls, data: Any) -> Span:
+        offset, sizes, checksums, *frames = data
+        return cls(offset, sizes, checksums, *(Frames(**own) for own in frames))
+
+    def check(self, blocks: int, file_size: int) -> None:
+        """Raise ValueError, whose text completes "an array ...", unless it fits the file."""
+        numbers: list[Any] = [self.offset, *self.sizes]
+        counts = [len(self.sizes), len(bytes.fromhex(self.checksums or "")) / 8]
+        if frames := self.compressed:
+            if frames.codec not in CODECS:
+                raise ValueError(f"has the unknown compression {frames.codec!r}")
+            numbers += [*frames.starts, *frames.lengths, frames.padded]
+            counts += [len(frames.starts), len(bytes.fromhex(frames.checksums or "")) / 8]
+        whole = set(map(type, numbers)) == {int} and min(numbers) >= 0
+        if not whole or any(end > file_size for _, end in self.ranges()):
+            raise ValueError("lies outside the file")
+        if set(counts) != {blocks}:
+            raise ValueError("has the wrong number of blocks")
 
 
 @dataclass(frozen=True)
@@ -70,6 +120,9 @@ class Stored:
             return EXTENT.itemsize * (1 + len(self.shape))
         return self.dtype.itemsize * math.prod(length or 0 for length in self.shape)
 
+    def spans(self) -> list[Span]:
+        return [self.values, self.extents] if self.extents else [self.values]
+
     def variable(self, name: str) -> Variable:
         return Variable(name, self.dtype, () if self.dtype == TEXT else self.shape)
 
@@ -82,8 +135,10 @@ class Stored:
     def from_json(cls, data: Any, dtypes: dict[str, np.dtype[Any]]) -> Stored:
         if data["dtype"] not in dtypes:
             dtypes[data["dtype"]] = dtype_from_json(data["dtype"])
-        extents = Span(*data["extents"]) if "extents" in data else None
-        return cls(dtypes[data["dtype"]], tuple(data["shape"]), Span(*data["values"]), extents)
+        extents = Span.from_json(data["extents"]) if "extents" in data else None
+        return cls(
+            dtypes[data["dtype"]], tuple(data["shape"]), Span.from_json(data["values"]), extents
+        )
 
 
 @dataclass(frozen=True)
@@ -99,12 +154,12 @@ class Chunk:
 
     def spans(self) -> Iterator[Span]:
         for stored in self.variables:
-            yield from filter(None, (stored.values, stored.extents))
+            yield from stored.spans()
 
     def rest_checksum(self, file: BinaryIO) -> int:
         gaps, reached = [], 0
         for start, end in [
-            *sorted((s.offset, s.end) for s in self.spans()),
+            *sorted(own for span in self.spans() for own in span.ranges()),
             (self.size, self.size),
         ]:
             if start > reached:
@@ -125,12 +180,14 @@ class Chunk:
     def check(self, block_records: int) -> None:
         """Raise ValueError unless every read that this description allows stays inside the file."""
         blocks = -(-self.count // block_records)
+        numbers: list[Any] = [self.count, self.size, self.rest]
+        if self.variables and (set(map(type, numbers)) != {int} or min(numbers) < 0):
+            raise ValueError(f"an array of {self.name} lies outside the file")
         for span in self.spans():
-            numbers: list[Any] = [self.count, self.size, self.rest, span.offset, *span.sizes]
-            if set(map(type, numbers)) != {int} or min(numbers) < 0 or span.end > self.size:
-                raise ValueError(f"an array of {self.name} lies outside the file")
-            if len(span.sizes) != blocks or len(bytes.fromhex(span.checksums or "")) != 8 * blocks:
-                raise ValueError(f"an array of {self.name} has the wrong number of blocks")
+            try:
+                span.check(blocks, self.size)
+            except ValueError as error:
+                raise ValueError(f"an array of {self.name} {error}") from None
         for stored in self.variables:
             sizes = block_sizes(self.count, block_records, stored.row_bytes)
             lengths = [

@@ -73,13 +73,16 @@ class ChunkFiles:
     def verify(self, number: int) -> None:
         """Read a whole file, and check every checksum that it has."""
         with self.open(number) as file:
-            for span in self.chunks[number].spans():
-                file.seek(span.offset)
-                for block, size in enumerate(span.sizes):
-                    start, data = file.tell(), file.read(size)
-                    if span.checksums:
-                        expected = int(span.checksums[16 * block : 16 * block + 16], 16)
-                        self.match(number, start, data, expected)
+            self._verify_blocks(number, file)
+
+    def _verify_blocks(self, number: int, file: BinaryIO) -> None:
+        for frames in (span.frames for span in self.chunks[number].spans()):
+            for block, (start, size) in enumerate(zip(frames.starts, frames.lengths, strict=True)):
+                file.seek(start)
+                data = file.read(size)
+                if frames.checksums:
+                    expected = int(frames.checksums[16 * block : 16 * block + 16], 16)
+                    self.match(number, start, data, expected)
 
     def match(self, number: int, start: int, data: Array | bytes, expected: int) -> None:
         """Check a block against its checksum."""

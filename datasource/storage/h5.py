@@ -8,12 +8,15 @@ from typing import Any, BinaryIO
 
 from ..memory import Array, as_array, as_bytes
 from .chunks import Header
+from .framing import Framed
 
 _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/\0"}
 
 
-def _dataset_name(variable: str) -> str:
-    return {"": "%", ".": "%2E"}.get(variable) or variable.translate(_ESCAPES)
+def _names(variable: str, arrays: int) -> list[str]:
+    """The datasets of a variable that has one array or two."""
+    name = {"": "%", ".": "%2E"}.get(variable) or variable.translate(_ESCAPES)
+    return [name] if arrays == 1 else [f"{name}/values", f"{name}/extents"]
 
 
 def _storable(array: Array) -> Array:
@@ -36,8 +39,7 @@ def write(path: Path, variables: Sequence[tuple[str, Sequence[Array]]]) -> list[
         # HDF5 only lays the file out: it holds one lock for all threads while it writes.
         with h5py.File(file, "w", **options) as root:
             for variable, arrays in variables:
-                name = _dataset_name(variable)
-                names = [name] if len(arrays) == 1 else [f"{name}/values", f"{name}/extents"]
+                names = _names(variable, len(arrays))
                 for name, array in zip(names, map(_storable, arrays), strict=True):
                     dataset = root.create_dataset(name, array.shape, array.dtype, dcpl=early.copy())
                     starts.append(dataset.id.get_offset() if array.nbytes else 0)
@@ -45,6 +47,39 @@ def write(path: Path, variables: Sequence[tuple[str, Sequence[Array]]]) -> list[
         for start, content in zip(starts, contents, strict=True):
             file.seek(start)
             file.write(content.data)
+    return starts
+
+
+def _write_frames(root: Any, name: str, array: Framed) -> list[int]:
+    if not array.padded:
+        dataset = root.create_dataset(name, data=array.joined())
+        return array.starts_from(dataset.id.get_offset() or 0)
+    plain = _storable(array.plain)
+    rows = array.padded // plain[:1].nbytes
+    dataset = root.create_dataset(
+        name, plain.shape, plain.dtype, chunks=(rows, *plain.shape[1:]), compression=array.codec
+    )
+    corners = [(first, *[0] * (plain.ndim - 1)) for first in range(0, len(plain), rows)]
+    for corner, frame in zip(corners, array.frames, strict=True):
+        dataset.id.write_direct_chunk(corner, frame, filter_mask=int(len(frame) == array.padded))
+    return [dataset.id.get_chunk_info_by_coord(corner).byte_offset for corner in corners]
+
+
+def write_compressed(
+    path: Path, variables: Sequence[tuple[str, Sequence[Framed]]]
+) -> list[list[int]]:
+    """Write dense variables as any HDF5 reader expects them. Returns where each frame begins."""
+    import h5py
+
+    starts = []
+    with path.open("w+b") as file, h5py.File(file, "w", track_order=True) as root:
+        for variable, arrays in variables:
+            for name, array in zip(_names(variable, len(arrays)), arrays, strict=True):
+                if len(arrays) == 1 and not array.plain.nbytes:
+                    root.create_dataset(name, data=_storable(array.plain))
+                    starts.append(array.starts_from(0))
+                else:
+                    starts.append(_write_frames(root, name, array))
     return starts
 
 

@@ -15,6 +15,7 @@ from ..hashing import checksum
 from ..probing import Probes
 from ..schema import Schema
 from .chunks import Chunk
+from .codecs import CODECS
 from .index import Rows
 from .naming import build_of
 from .writing import Encoding
@@ -48,6 +49,11 @@ class Plan:
             type(n) is int and n > 0 for n in (data["chunk_records"], encoding.block_records)
         ):
             raise ValueError("chunks and blocks must hold records")
+        if (
+            encoding.compression is not None
+            and CODECS[encoding.compression].suffix != encoding.suffix
+        ):
+            raise ValueError("the compression does not go with the format")
         return cls(data["chunk_records"], encoding, Probes.from_json(data["probes"]))
 
 

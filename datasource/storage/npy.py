@@ -13,11 +13,13 @@ import numpy as np
 
 from ..memory import Array, as_bytes
 from .chunks import Header
+from .framing import Framed
 
 _MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 1 << 16
 _PAGE = 4096
 _GUARD = "variable-length data: open this cache with datasource"
+_COMPRESSED = "compressed data: open this cache with datasource"
 
 
 def _header(descr: Any, shape: tuple[int, ...], position: int, alignment: int) -> bytes:
@@ -28,14 +30,15 @@ def _header(descr: Any, shape: tuple[int, ...], position: int, alignment: int) -
     return _MAGIC + bytes([version, 0]) + len(text).to_bytes(width, "little") + text
 
 
-def write(path: Path, variables: Sequence[tuple[str, Sequence[Array]]]) -> list[int]:
+def write(
+    path: Path, variables: Sequence[tuple[str, Sequence[Array]]], guard: str = ""
+) -> list[int]:
     """Write each variable's one or two arrays. Returns where each array's data begins."""
     starts = []
     with path.open("wb") as file:
-        if any(len(arrays) > 1 for _, arrays in variables):
-            file.write(
-                _header(_GUARD, (), 0, 64)
-            )  # np.load, and so nnabla, stops here and says why.
+        if guard or any(len(arrays) > 1 for _, arrays in variables):
+            # np.load, and so nnabla, stops here and says why.
+            file.write(_header(guard or _GUARD, (), 0, 64))
         for array in (array for _, arrays in variables for array in arrays):
             # With this alignment the file can be mapped so that its rows join other files' rows.
             alignment = max(64, math.gcd(array[:1].nbytes or 1, _PAGE))
@@ -46,12 +49,22 @@ def write(path: Path, variables: Sequence[tuple[str, Sequence[Array]]]) -> list[
     return starts
 
 
+def write_compressed(
+    path: Path, variables: Sequence[tuple[str, Sequence[Framed]]]
+) -> list[list[int]]:
+    """Write each array's frames as one array of bytes. Returns where each frame begins."""
+    arrays = [array for _, own in variables for array in own]
+    starts = write(path, [("", [array.joined() for array in arrays])], _COMPRESSED)
+    return [array.starts_from(start) for array, start in zip(arrays, starts, strict=True)]
+
+
 @lru_cache(maxsize=64)
 def _parse(text: bytes) -> tuple[np.dtype[Any], tuple[int, ...]]:
     try:
         fields = ast.literal_eval(text.decode())
-        if fields["descr"] == _GUARD:
-            raise ValueError("it holds variable-length data, which needs its cache's manifest")
+        if fields["descr"] in (_GUARD, _COMPRESSED):
+            kind = fields["descr"].partition(":")[0]
+            raise ValueError(f"it holds {kind}, which needs its cache's manifest")
         dtype, shape = np.lib.format.descr_to_dtype(fields["descr"]), tuple(fields["shape"])
         by_columns = fields["fortran_order"]
     except (SyntaxError, TypeError, LookupError, MemoryError, RecursionError) as error:

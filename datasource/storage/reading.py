@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 from typing import Any
 
 from ..columns import Column
+from ..concurrency import cores
 from ..configuration import config
 from ..hashing import checksum, digest
 from ..layout import Bounds, Layout
@@ -14,8 +15,9 @@ from ..memory import Indices
 from ..records import Records, Request
 from ..schema import Schema, Variable
 from .arrays import BlockArray, Places, RaggedArray, dense_array
-from .blocks import Blocks, LoadedBlocks, MappedBlocks, Strip, distinct
-from .chunks import Chunk, Span
+from .blocks import Blocks, FetchedBlocks, FixedBlocks, LoadedBlocks, MappedBlocks, Strip, distinct
+from .chunks import Chunk, Frames, Span, Stored
+from .codecs import require
 from .files import ChunkFiles
 from .mapping import Region
 
@@ -53,11 +55,11 @@ class BlockRecords(Records):
 
     @property
     def resident(self) -> bool:
-        return all(isinstance(part, MappedBlocks) for part in self._parts())
+        return all(isinstance(part, FixedBlocks) for part in self._parts())
 
     @property
     def cold(self) -> bool:
-        ready = all(isinstance(part, MappedBlocks) and part.ready for part in self._parts())
+        ready = all(isinstance(part, FixedBlocks) and part.ready for part in self._parts())
         return self._layout.windows > 1 or not ready
 
     def _places(self, index: Indices) -> Places:
@@ -122,8 +124,19 @@ class ChunkRecords(BlockRecords):
         nbytes = sum(sum(span.sizes) for chunk in chunks for span in chunk.spans())
         super().__init__(schema, Layout(Bounds(counts), nbytes, config.value("shuffle_window")))
         if self.size:
-            self._region = self._reserve()
-            self.arrays = [self._array(number) for number in range(len(schema.variables))]
+            self.arrays = self._arrays()
+
+    def _arrays(self) -> list[BlockArray]:
+        variables = list(zip(*(chunk.variables for chunk in self.files.chunks), strict=True))
+        strips = [[Strip(self.files, spans) for spans in _spans(own)] for own in variables]
+        codecs = {frames.codec for frames in _compressed(self.files.chunks) if frames.codec}
+        for codec in codecs:
+            require(codec)
+        blocks = iter(self._blocks([strip for own in strips for strip in own], bool(codecs)))
+        return [
+            _array(stored, own[0], [next(blocks) for _ in own])
+            for stored, own in zip(variables, strips, strict=True)
+        ]
 
     def _reserve(self) -> Region | None:
         """Addresses for all files, placed to suit the widest variable."""
@@ -136,24 +149,15 @@ class ChunkRecords(BlockRecords):
         sizes = [chunk.size for chunk in chunks]
         return Region.reserve(sizes, [span.offset for span in spans], model[widest].row_bytes)
 
-    def _blocks(self, strip: Strip) -> Blocks:
-        if self._region:
-            return MappedBlocks(strip, self._region)
-        budget = loaded_budget(self.layout, int(strip.sizes.sum()))
-        return LoadedBlocks(strip.load, len(strip.sizes), budget)
-
-    def _array(self, number: int) -> BlockArray:
-        chunks = [chunk.variables[number] for chunk in self.files.chunks]
-        filled = [stored for stored in chunks if stored.values.sizes]
-        strip = Strip(self.files, [stored.values for stored in chunks])
-        kinds = {(stored.dtype, stored.shape, stored.extents is None) for stored in filled}
-        dtype, shape, dense = kinds.pop()
-        if dense and not kinds:
-            return dense_array(self._blocks(strip), dtype, tuple(length or 0 for length in shape))
-        extents = [stored.extents or _no_extents(stored.values) for stored in chunks]
-        return RaggedArray(
-            chunks, strip, self._blocks(strip), self._blocks(Strip(self.files, extents))
-        )
+    def _blocks(self, strips: Sequence[Strip], compressed: bool) -> list[Blocks]:
+        """Each strip's blocks."""
+        if not compressed and (region := self._reserve()):
+            return [MappedBlocks(strip, region) for strip in strips]
+        loads = [
+            (strip.load, len(strip.sizes), loaded_budget(self.layout, int(strip.sizes.sum())))
+            for strip in strips
+        ]
+        return [FetchedBlocks(*own, cores()) if compressed else LoadedBlocks(*own) for own in loads]
 
     def identity(self) -> Any:
         chunks = self.files.chunks
@@ -167,9 +171,25 @@ class ChunkRecords(BlockRecords):
         for number in range(len(self.files.chunks)):
             self.files.check(number)
 
-    def close(self) -> None:
-        super().close()
-        self._region = None
+
+def _compressed(chunks: Sequence[Chunk]) -> list[Frames]:
+    return [span.compressed for chunk in chunks for span in chunk.spans() if span.compressed]
+
+
+def _spans(chunks: Sequence[Stored]) -> list[list[Span]]:
+    """A variable's values in each chunk and, unless it is dense throughout, its extents."""
+    values = [stored.values for stored in chunks]
+    kinds = {(s.dtype, s.shape, s.extents is None) for s in chunks if s.values.sizes}
+    if len(kinds) == 1 and kinds.pop()[2]:
+        return [values]
+    return [values, [stored.extents or _no_extents(stored.values) for stored in chunks]]
+
+
+def _array(chunks: Sequence[Stored], values: Strip, parts: Sequence[Blocks]) -> BlockArray:
+    if len(parts) > 1:
+        return RaggedArray(chunks, values, *parts)
+    model = next(stored for stored in chunks if stored.values.sizes)
+    return dense_array(parts[0], model.dtype, tuple(length or 0 for length in model.shape))
 
 
 def _no_extents(values: Span) -> Span:

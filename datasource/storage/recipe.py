@@ -34,6 +34,7 @@ class Recipe:
     workers: Workers
     error_limit: int = 0
     reusable: bool = True
+    compression: str | None = None
 
     @cached_property
     def identity(self) -> dict[str, Any] | None:
@@ -46,7 +47,7 @@ class Recipe:
             "size": records.size,
             "variables": digest(records.schema.identity()),
             "data or order": digest(records.identity()),
-            "format": self.suffix,
+            "format": f"{self.suffix} with {self.compression}" if self.compression else self.suffix,
             "prefix": self.prefix,
         }
 
@@ -94,4 +95,4 @@ class Recipe:
             chunk = max(1, min(shared, config.value("chunk_size") // record_bytes))
             block = min(block, chunk)
             chunk -= chunk % block
-        return Plan(chunk, Encoding(self.suffix, block), self.probes)
+        return Plan(chunk, Encoding(self.suffix, block, self.compression), self.probes)

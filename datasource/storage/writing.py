@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -16,8 +16,11 @@ from ..layout import even_runs
 from ..memory import Array, Indices, as_array, as_bytes, offsets
 from . import h5, npy
 from .chunks import EXTENT, Chunk, Span, Stored
+from .framing import Framed
 
 _WRITERS = {".npy": npy.write, ".h5": h5.write}
+_FRAME_WRITERS = {".npy": npy.write_compressed, ".h5": h5.write_compressed}
+_Contents = Sequence[tuple[str, tuple[list[Array], Stored]]]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Encoding:
 
     suffix: str
     block_records: int
+    compression: str | None = None
 
 
 def _span(array: Array, edges: Indices) -> Span:
@@ -53,6 +57,22 @@ def _arrays(column: Column, blocks: Indices) -> tuple[list[Array], Stored]:
     return [data, extents], Stored(column.dtype, shape, *spans)
 
 
+def _write_plain(path: Path, suffix: str, contents: _Contents) -> Iterator[Span]:
+    starts = _WRITERS[suffix](path, [(name, arrays) for name, (arrays, _) in contents])
+    spans = [span for _, (_, stored) in contents for span in stored.spans()]
+    return (replace(span, offset=start) for span, start in zip(spans, starts, strict=True))
+
+
+def _write_compressed(path: Path, suffix: str, codec: str, contents: _Contents) -> Iterator[Span]:
+    variables = []
+    for name, (arrays, stored) in contents:
+        pad = suffix == ".h5" and not stored.extents  # HDF5 wants its last chunk as long as any.
+        pairs = zip(arrays, stored.spans(), strict=True)
+        variables.append((name, [Framed.of(array, span, codec, pad) for array, span in pairs]))
+    starts = _FRAME_WRITERS[suffix](path, variables)
+    return map(Framed.placed, [array for _, own in variables for array in own], starts)
+
+
 def write_chunk(
     path: Path, names: Sequence[str], columns: Sequence[Column], encoding: Encoding, sync: bool
 ) -> Chunk:
@@ -60,14 +80,13 @@ def write_chunk(
     count = len(columns[0]) if columns else 0
     blocks = offsets(even_runs(count, encoding.block_records))
     laid_out = [_arrays(column, blocks) for column in columns]
-    contents = [(name, arrays) for name, (arrays, _) in zip(names, laid_out, strict=True)]
-    starts = iter(_WRITERS[encoding.suffix](path, contents))
+    contents = list(zip(names, laid_out, strict=True))
+    if encoding.compression:
+        spans = _write_compressed(path, encoding.suffix, encoding.compression, contents)
+    else:
+        spans = _write_plain(path, encoding.suffix, contents)
     variables = [
-        replace(
-            stored,
-            values=replace(stored.values, offset=next(starts)),
-            extents=stored.extents and replace(stored.extents, offset=next(starts)),
-        )
+        replace(stored, values=next(spans), extents=stored.extents and next(spans))
         for _, stored in laid_out
     ]
     with path.open("r+b") as file:

@@ -1,0 +1,18 @@
+"""Libraries that come with an extra."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from ..errors import DataSourceError
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a module, or say which extra installs it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise DataSourceError(
+            f"this needs {module}, which is not installed: pip install 'datasource[{extra}]'"
+        ) from error
