@@ -37,7 +37,7 @@ def find_structure(record: Any) -> tuple[Structure, list[str]]:
     def visit(node: Any, path: tuple[str, ...]) -> Structure:
         nested = isinstance(node, list) and not _is_array_like(node)
         if not nested and not isinstance(node, (tuple, Mapping)):
-            names.append(".".join(path) or "x0")
+            names.append(".".join(path) if path else "x0")
             return len(names) - 1
         if not isinstance(node, Mapping):
             members = [

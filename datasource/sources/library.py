@@ -51,6 +51,15 @@ class LibrarySource(DataSource):
             return self._datasource_view().numbered
         return super()._datasource_records()
 
+    def _datasource_replace(self, records: Records) -> None:
+        """Go on with other records. An assigned `_order` or `_size` stays if their number does."""
+        old, fixed, size = self.__given, self.__fixed_order, self._size
+        self.__given = View(records, replace(View.natural(records).order, **old.order.seeds))
+        if records.size == old.records.size:
+            self._order, self._size = fixed, size
+        else:
+            self._order = None
+
     def __start(self, epoch: int) -> None:
         self.__cursor = Cursor(self._datasource_view(), epoch)
         self.__ahead: list[tuple[Any, ...]] = []
