@@ -49,13 +49,30 @@ def files_in(folder):
     return sorted(path for path in Path(folder).rglob("*") if path.is_file())
 
 
+def opened(folder):
+    for path in files_in(folder):
+        with open(path, "rb", buffering=0) as file:
+            yield file
+
+
+def sync(folder):
+    for file in opened(folder):
+        os.fsync(file.fileno())
+
+
 def evict(folder):
     """Drop a folder's files from the page cache. Pages that are still mapped stay."""
-    for path in files_in(folder):
-        descriptor = os.open(path, os.O_RDONLY)
-        os.fsync(descriptor)
-        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-        os.close(descriptor)
+    sync(folder)
+    for file in opened(folder):
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def read_through(folder):
+    """A plain sequential read of a folder's files."""
+    buffer = bytearray(4 << 20)
+    for file in opened(folder):
+        while file.readinto(buffer):
+            pass
 
 
 def table(title, header, rows):
