@@ -47,6 +47,18 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
+def _positive_count(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise ValueError("expected a whole number above zero")
+    return int(text)
+
+
+def _positive_seconds(text: str) -> float:
+    if not (seconds := _seconds(text)):
+        raise ValueError("expected a time above zero")
+    return seconds
+
+
 def _flag(text: str) -> bool:
     if text.lower() not in configparser.ConfigParser.BOOLEAN_STATES:
         raise ValueError("expected true or false")
@@ -71,6 +83,11 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "shuffle_window": _positive_size,
     "block_size": _positive_size,
     "build_patience": _seconds,
+    "local_dir": os.path.expanduser,
+    "max_local_bytes": lambda text: None if text.lower() == "auto" else _positive_size(text),
+    "remote_requests": _positive_count,
+    "remote_timeout": _positive_seconds,
+    "remote_deadline": _seconds,
     "show_progress": _flag,
 }
 

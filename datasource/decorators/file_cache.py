@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import logging
 import os
+from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
@@ -15,17 +17,20 @@ from ..errors import ArgumentError, whole_number
 from ..order.index import Range
 from ..skipping import MAX_ERRORS, OnError, error_limit
 from ..sources.adapting import view_of
-from ..sources.cache import directory_at
 from ..sources.library import LibrarySource
 from ..sources.view import View, selected
 from ..storage.codecs import CODECS, checked_compression
 from ..storage.directory import Directory
+from ..storage.locations import Location, Options, is_url
 from ..storage.naming import checked_prefix
 from ..storage.providing import provide
+from ..storage.published import read_published
 from ..storage.recipe import Recipe
+from ..storage.remote import RemoteRecords
 from ..storage.repair import MendingRecords
 from ..storage.runners import Workers
-from ..storage.temporary import TemporaryFolder
+from ..storage.staging import Staging
+from ..storage.uploading import provide_remote, temporary_cache
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -42,15 +47,25 @@ def _plain(key: Any) -> Any:
         ) from None
 
 
-def _temporary(recipe: Recipe) -> MendingRecords:
-    folder = TemporaryFolder()
-    try:
-        records = provide(Directory(folder.path, durable=False), replace(recipe, reusable=False))
-    except BaseException:
-        folder.remove()
-        raise
-    records.at_close(folder.remove)
-    return records
+def _format(format: str | None, compression: str | None) -> tuple[str, str | None]:
+    """The chunks' suffix and codec. A codec decides the format, if the user has not."""
+    suffix = config.value("cache_file_format", format)
+    codec = checked_compression(compression, format and suffix)
+    return CODECS[codec].suffix if codec else suffix, codec
+
+
+def _provided(
+    folder: Location | None, recipe: Recipe, staging: Staging | None
+) -> MendingRecords | RemoteRecords:
+    if folder is None:
+        return temporary_cache(replace(recipe, reusable=False))
+    if is_url(folder.url):
+        return provide_remote(folder, recipe, staging)
+    records = provide(Directory(Path(folder.url)), recipe)
+    if not staging:
+        return records
+    with closing(records):
+        return RemoteRecords(read_published(folder, records.manifest.build), staging)
 
 
 class DataSourceWithFileCache(LibrarySource):
@@ -58,7 +73,8 @@ class DataSourceWithFileCache(LibrarySource):
 
     Without `cache_dir` the files are temporary. With it, a valid cache there is reused.
     For your own code that takes a `key`, which you change when the data changes.
-    `num_of_threads` or `executor` lets your code be called in parallel.
+    `num_of_threads` or `executor` lets your code be called in parallel. `cache_dir` may be a URL;
+    the last three options are those of `CacheDataSource`.
     """
 
     def __init__(
@@ -77,33 +93,32 @@ class DataSourceWithFileCache(LibrarySource):
         executor: Executor | Literal["process"] | None = None,
         on_error: OnError = "raise",
         max_errors: int = MAX_ERRORS,
+        storage_options: Options | None = None,
+        local_dir: str | os.PathLike[str] | None = None,
+        max_local_bytes: int | str | None = None,
     ) -> None:
         view = view_of(data_source)
         view.order.given(shuffle, rng, seed)  # Bad arguments should not cost a build.
         threads = whole_number("num_of_threads", num_of_threads or 0) or None
-        suffix = config.value("cache_file_format", format)
-        codec = checked_compression(compression, format and suffix)
+        suffix, codec = _format(format, compression)
         recipe = Recipe(
             selected(view.records, view.order.pinned),
             _plain(key),
             checked_prefix(cache_file_name_prefix),
-            CODECS[codec].suffix if codec else suffix,
+            suffix,
             Workers(config.value("data_source_file_cache_num_of_threads", threads), executor),
             error_limit(on_error, max_errors),
             compression=codec,
         )
-        if not cache_dir:
-            records = _temporary(recipe)
-        else:
-            path, (rank, world, _, _) = directory_at(cache_dir).path, view.order.peers
-            records = provide(
-                Directory(path / f"rank_{rank}_of_{world}" if world > 1 else path), recipe
-            )
-        order, skipped = view.order.renumbered(records.layout), records.manifest.skipped
+        folder = Location.of(cache_dir, storage_options) if cache_dir else None
+        if folder and (peers := view.order.peers).world > 1:
+            folder /= f"rank_{peers.rank}_of_{peers.world}"
+        records = _provided(folder, recipe, Staging.of(local_dir, max_local_bytes))
+        self._cache_dir = str(folder or cast(MendingRecords, records).directory.path)
+        order = view.order.renumbered(records.layout)
+        skipped = records.manifest.skipped if records.manifest else {}
         if skipped:
-            _log.warning(
-                "%s leaves out %d unreadable records", records.directory.path, len(skipped)
-            )
+            _log.warning("%s leaves out %d unreadable records", self._cache_dir, len(skipped))
             kept = Range(0, records.size)
             among = order.peers if order.peers.world > 1 else None
             order = replace(order, natural=kept, pin=order.pin and kept, among=among)
@@ -111,7 +126,6 @@ class DataSourceWithFileCache(LibrarySource):
         self.skipped: dict[int, str] = dict(sorted(zip(numbers, skipped.values(), strict=True)))
         """With `on_error="skip"`, what was wrong with each record that was left out."""
         self._data_source = data_source
-        self._cache_dir = str(records.directory.path)
         self._datasource_temporary = not cache_dir
         super().__init__(View(records, order), shuffle, rng, seed)
 

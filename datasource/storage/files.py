@@ -39,28 +39,34 @@ class ChunkFiles:
             problem = f"{self.path(number)}: {error.strerror or error}"
             raise DataSourceWithFileCacheError(problem) from error
 
-    def _compare(self, number: int, status: os.stat_result) -> None:
+    def _compare(self, number: int, size: int, mtime: int) -> None:
         chunk = self.chunks[number]
-        if status.st_size != chunk.size:
-            raise self.damaged(number, f"it has {status.st_size} bytes instead of {chunk.size}")
-        if chunk.mtime not in (None, status.st_mtime_ns):
+        if size != chunk.size:
+            raise self.damaged(number, f"it has {size} bytes instead of {chunk.size}")
+        if chunk.mtime not in (None, mtime):
             raise self.damaged(number, "it has changed since it was opened")
 
     def check(self, number: int) -> None:
         """Check that the file is there and has its size."""
         with self._reporting(number):
-            self._compare(number, os.stat(self.path(number)))
+            status = os.stat(self.path(number))
+        self._compare(number, status.st_size, status.st_mtime_ns)
 
     @contextmanager
     def open(self, number: int) -> Iterator[BinaryIO]:
         """The file, once its size and all its bytes outside blocks have been checked."""
         with self._reporting(number), open(self.path(number), "rb") as file:
-            self._compare(number, os.fstat(file.fileno()))
+            status = os.fstat(file.fileno())
+            self._compare(number, status.st_size, status.st_mtime_ns)
             if not self._rest_checked[number]:
-                if self.chunks[number].rest_checksum(file) != self.chunks[number].rest:
-                    raise self.damaged(number, "its headers do not match their checksum")
+                self._check_rest(number, file)
                 self._rest_checked[number] = True
             yield file
+
+    def _check_rest(self, number: int, file: BinaryIO) -> None:
+        chunk = self.chunks[number]
+        if chunk.rest is not None and chunk.rest_checksum(file) != chunk.rest:
+            raise self.damaged(number, "its headers do not match their checksum")
 
     def read(self, number: int, offset: int, size: int) -> Array:
         data = np.empty(size, np.uint8)
@@ -74,6 +80,14 @@ class ChunkFiles:
         """Read a whole file, and check every checksum that it has."""
         with self.open(number) as file:
             self._verify_blocks(number, file)
+
+    def damage(self) -> Iterator[DamagedCacheError]:
+        """Read every byte, and yield what is wrong with each damaged chunk."""
+        for number in range(len(self.chunks)):
+            try:
+                self.verify(number)
+            except DamagedCacheError as error:
+                yield error
 
     def _verify_blocks(self, number: int, file: BinaryIO) -> None:
         for frames in (span.frames for span in self.chunks[number].spans()):

@@ -4,25 +4,51 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from ..configuration import config
 from ..errors import DamagedCacheError, DataSourceWithFileCacheError
 from ..schema import Schema
 from . import h5, npy
 from .chunks import Chunk, Header, Stored
+from .faults import MissingError
+from .fetchers import in_parallel
 from .files import ChunkFiles
 from .index import Rows, parse_info
+from .locations import Location
 from .naming import INDEX, INFO, build_of
+from .ranged import open_ranged
 from .reading import ChunkRecords, stored_variables
 
 _NUMBERED = re.compile(r".*_(\d+)_(\d+)\.\w+")
 
 
-def _unindexed(folder: Path) -> list[str]:
+Folder = Path | Location
+
+
+def _entries(folder: Folder) -> list[str]:
+    if isinstance(folder, Path):
+        return sorted(os.listdir(folder))
+    with suppress(MissingError):  # A web page's links are no proof of what a folder holds.
+        return [] if folder.is_web else sorted(folder.sizes())
+    return []
+
+
+def _open(path: Folder) -> tuple[BinaryIO, int]:
+    """A file, and a number that changes when it does."""
+    if isinstance(path, Path):
+        file = path.open("rb")
+        return file, os.fstat(file.fileno()).st_mtime_ns
+    stamp = path.stamp()
+    return open_ranged(path, stamp), stamp.version
+
+
+def _unindexed(folder: Folder) -> list[str]:
     """The chunks of a cache that has no index, if their names leave no doubt."""
-    entries = sorted(os.listdir(folder))
+    entries = _entries(folder)
     if any(map(build_of, entries)):
         raise DamagedCacheError(folder / INDEX, "the file is missing")
     suffix = ".npy" if INFO in entries else ".h5"
@@ -40,37 +66,48 @@ def _unindexed(folder: Path) -> list[str]:
     return [match[0] for match in matches]
 
 
-def _names_in_info(folder: Path) -> list[str]:
+def _names_in_info(folder: Folder) -> list[str]:
     try:
         return parse_info((folder / INFO).read_bytes(), folder / INFO)
     except FileNotFoundError:
         raise DamagedCacheError(folder / INFO, "the file is missing") from None
 
 
-def _headers(path: Path, names: Sequence[str] | None) -> tuple[dict[str, Header], os.stat_result]:
+def _headers(path: Folder, names: Sequence[str] | None) -> tuple[dict[str, Header], int, int]:
+    """A chunk's arrays, size and version."""
     try:
-        with open(path, "rb") as file:
-            status = os.fstat(file.fileno())
+        file, version = _open(path)
+        with file:
+            size = file.seek(0, os.SEEK_END)
             if names is None:
-                return h5.read_headers(file, status.st_size), status
-            headers = npy.read_headers(file, status.st_size)
+                return h5.read_headers(file, size), size, version
+            headers = npy.read_headers(file, size)
         if len(headers) != len(names):
             raise ValueError(f"it has {len(headers)} arrays, but {INFO} names {len(names)}")
     except FileNotFoundError:
         raise DamagedCacheError(path, f"the file is missing, though {INDEX} lists it") from None
     except ValueError as error:
         raise DamagedCacheError(path, str(error)) from error
-    return dict(zip(names, headers, strict=True)), status
+    return dict(zip(names, headers, strict=True)), size, version
 
 
-def open_foreign(folder: Path, rows: Rows | None) -> ChunkRecords:
-    """`rows` is the cache's index, if it has one."""
+def _all_headers(
+    folder: Folder, chunks: Sequence[str], names: Sequence[str] | None
+) -> Iterable[tuple[dict[str, Header], int, int]]:
+    if isinstance(folder, Path):
+        return (_headers(folder / chunk, names) for chunk in chunks)
+    threads = config.value("remote_requests")
+    return in_parallel(lambda chunk: _headers(folder / chunk, names), chunks, threads)
+
+
+def describe_foreign(folder: Folder, rows: Rows | None) -> tuple[Schema, list[Chunk], int]:
+    """The schema, the chunks and the records in a block. `rows` is the index, if there is one."""
     counts: dict[str, int | None] = dict(rows) if rows else dict.fromkeys(_unindexed(folder))
     is_h5 = next(iter(counts)).lower().endswith(".h5")
     listed = None if is_h5 or not (folder / next(iter(counts))).exists() else _names_in_info(folder)
     chunks: list[Chunk] = []
-    for name, count in counts.items():
-        headers, status = _headers(folder / name, listed)
+    described = _all_headers(folder, list(counts), listed)
+    for (name, count), (headers, size, version) in zip(counts.items(), described, strict=True):
         if not chunks:
             model = {
                 variable: Stored.plain(header, 1 << 62) for variable, header in headers.items()
@@ -82,7 +119,7 @@ def open_foreign(folder: Path, rows: Rows | None) -> ChunkRecords:
             expected = "the same number" if count is None else f"the {count} that {INDEX} says"
             problem = f"its arrays have {sorted(found)} records, and not {expected}"
             raise DamagedCacheError(folder / name, problem)
-        if max(found) > status.st_size or headers.keys() != model.keys():
+        if max(found) > size or headers.keys() != model.keys():
             raise DamagedCacheError(folder / name, f"it does not hold the variables {list(model)}")
         variables = [Stored.plain(headers[variable], block_records) for variable in model]
         for (variable, first), stored in zip(model.items(), variables, strict=True):
@@ -91,6 +128,10 @@ def open_foreign(folder: Path, rows: Rows | None) -> ChunkRecords:
                     f"{variable!r} is {own}, but {first.variable(variable)} in the first chunk"
                 )
                 raise DamagedCacheError(folder / name, problem)
-        chunks.append(Chunk(name, found.pop(), status.st_size, variables, mtime=status.st_mtime_ns))
-    schema = Schema.flat(stored_variables(list(model), chunks))
+        chunks.append(Chunk(name, found.pop(), size, variables, mtime=version))
+    return Schema.flat(stored_variables(list(model), chunks)), chunks, block_records
+
+
+def open_foreign(folder: Path, rows: Rows | None) -> ChunkRecords:
+    schema, chunks, block_records = describe_foreign(folder, rows)
     return ChunkRecords(schema, ChunkFiles(folder, chunks), block_records)

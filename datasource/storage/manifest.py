@@ -23,7 +23,7 @@ from .writing import Encoding
 FORMAT = 1
 
 _VERSION = re.compile(rb'\{\s*"format"\s*:\s*(\d{1,9})\s*[,}]')
-_ATTACHMENTS = ("original.csv", "order.csv")
+ATTACHMENTS = ("original.csv", "order.csv")
 
 
 def _envelope(body: bytes) -> bytes:
@@ -117,7 +117,7 @@ class Manifest:
         )
 
     def _check(self, build: str) -> None:
-        if self.build != build or not self.chunks or not set(self.attachments) <= set(_ATTACHMENTS):
+        if self.build != build or not self.chunks or not set(self.attachments) <= set(ATTACHMENTS):
             raise ValueError("it describes other files")
         for chunk in self.chunks:
             if build_of(chunk.name) != build or (chunk.count and not chunk.variables):

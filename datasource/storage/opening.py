@@ -63,11 +63,7 @@ class StoredRecords(Wrapped):
 
     def damage(self) -> Iterator[DamagedCacheError]:
         """Read every byte, and yield what is wrong with each damaged chunk."""
-        for number in range(len(self.inner.files.chunks)):
-            try:
-                self.inner.files.verify(number)
-            except DamagedCacheError as error:
-                yield error
+        return self.inner.files.damage()
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.check_open()

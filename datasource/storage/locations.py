@@ -1,0 +1,234 @@
+"""A file or folder anywhere that fsspec reaches. Every request is retried, and names its URL."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import os
+import posixpath
+import re
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
+
+from ..configuration import config
+from ..errors import ArgumentError, DataSourceError
+from ..hashing import checksum, digest
+from .extras import optional
+from .faults import MissingError, RemoteError, reported, retried
+from .naming import token
+from .redaction import redact_record, redacted_url, scrubbed
+
+_Result = TypeVar("_Result")
+Options = Mapping[str, Any]
+
+_URL = re.compile(r"(?:[a-z][\w+.-]+::)*([a-z][\w+.-]+)://", re.IGNORECASE)
+_SIGNED = re.compile(r"[?&][\w-]*(?:signature|sig|token)=", re.IGNORECASE)
+_VERSION_FACTS = ("etag", "generation", "last-modified", "lastmodified", "last_modified", "mtime")
+
+
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and bool(_URL.match(path))
+
+
+def _web_defaults(options: Options) -> Options:
+    timeout = config.value("remote_timeout")
+    client = {
+        # aiohttp's own limit is on the whole transfer, which a large file would pass.
+        "timeout": optional("aiohttp", "remote").ClientTimeout(
+            sock_connect=timeout, sock_read=timeout
+        ),
+        "headers": {"Accept-Encoding": "identity"},
+    }
+    logging.getLogger("fsspec.http").addFilter(redact_record)
+    return {**options, "client_kwargs": client | dict(options.get("client_kwargs") or {})}
+
+
+def _s3_defaults(options: Options) -> Options:
+    optional("s3fs", "remote")
+    timeout = config.value("remote_timeout")
+    client = {
+        "connect_timeout": timeout,
+        "read_timeout": timeout,
+        "max_pool_connections": config.value("remote_requests"),
+        "retries": {"total_max_attempts": 1},  # Retries inside ours would overrun the deadline.
+    }
+    client |= options.get("config_kwargs") or {}
+    return {"use_listings_cache": False, **options, "config_kwargs": client}
+
+
+_DEFAULTS = {"http": _web_defaults, "https": _web_defaults, "s3": _s3_defaults, "s3a": _s3_defaults}
+
+
+class Stamp(NamedTuple):
+    """`version` changes when the file does, as far as its server tells."""
+
+    size: int | None
+    version: int
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """It prints without credentials.
+
+    `landmark` is a local file that was seen earlier. While that is gone too, a missing file
+    counts as a mount that will come back.
+    """
+
+    url: str
+    options: Options = field(default_factory=dict)
+    landmark: str | None = None
+    stop: threading.Event | None = None
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], options: Options | None = None) -> Location:
+        """A URL, or a local path, for which the options do not count."""
+        if not isinstance(options, (Mapping, type(None))):
+            raise ArgumentError(f"storage_options must be a dict, not {type(options).__name__}")
+        if not is_url(path):
+            return cls(str(Path(path).expanduser().absolute()))
+        scheme, _, rest = str(path).partition("://")
+        return cls(f"{scheme.lower()}://{rest}", dict(options or {}))
+
+    def __str__(self) -> str:
+        return redacted_url(self.url) if is_url(self.url) else self.url
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
+
+    @property
+    def identity(self) -> str:
+        """What tells this file from others: a query does, unless it is a signature that expires."""
+        query = self._parts()[1] if self.is_web else ""
+        return digest(str(self), "" if _SIGNED.search(query) else query)
+
+    @property
+    def is_web(self) -> bool:
+        return self.url.startswith(("http://", "https://"))
+
+    def _parts(self) -> tuple[str, str]:
+        """The URL up to the end of its path, and what follows: a query, or an outer URL."""
+        path, mark, rest = self.url.partition("?" if self.is_web else "::")
+        if is_url(path):
+            return path, mark + rest
+        return self.url, ""
+
+    def __truediv__(self, name: str) -> Location:
+        path, rest = self._parts()
+        name = quote(name) if self.is_web else name
+        return replace(self, url=f"{path.removesuffix('/')}/{name}{rest}")
+
+    @property
+    def parent(self) -> Location:
+        path, rest = self._parts()
+        return replace(self, url=path[: path.rfind("/") + 1] + rest)
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self._parts()[0])
+
+    def _connect(self) -> tuple[Any, str]:
+        """fsspec keeps one file system for each set of options, and for each process."""
+        fsspec, scheme = optional("fsspec", "remote"), self.url.partition("://")[0]
+        if not is_url(self.url):
+            return fsspec.filesystem("file"), self.url
+        options = _DEFAULTS.get(scheme, dict)(self.options)
+        system, path = fsspec.core.url_to_fs(self.url, **options)
+        if _DEFAULTS.get(scheme) is _s3_defaults:
+            system.retries = 1
+        return system, path
+
+    def _attempt(self, action: Callable[[Any, str], _Result]) -> _Result:
+        try:
+            return action(*self._connect())
+        except FileNotFoundError:
+            if not self.landmark:
+                raise
+            if os.path.exists(self.landmark):  # It may have come back just now.
+                return action(*self._connect())
+        raise OSError(errno.ESTALE, "its folder has vanished")
+
+    def request(self, action: Callable[[Any, str], _Result]) -> _Result:
+        """`action(file system, path)`, repeated while its failure may pass."""
+        try:
+            return retried(partial(self._attempt, action), self.stop)
+        except DataSourceError:
+            raise
+        except Exception as error:
+            failure = reported(
+                error, str(self), lambda text: scrubbed(text, self.url, self.options)
+            )
+        raise failure
+
+    def read_bytes(self) -> bytes:
+        return self.request(lambda system, path: bytes(system.cat_file(path)))
+
+    def read_range(self, start: int, end: int) -> bytes:
+        """These bytes, or from a server that ignores ranges, the whole file."""
+        return self.request(lambda system, path: bytes(system.cat_file(path, start=start, end=end)))
+
+    def serves_ranges(self) -> bool:
+        """Whether part of this file, which has two bytes or more, can be had without the rest."""
+        return not self.is_web or len(self.read_range(0, 1)) == 1
+
+    def stamp(self) -> Stamp:
+        info = self.request(lambda system, path: system.info(path))
+        if info["type"] == "directory":
+            raise MissingError(f"{self}: it is a folder, not a file")
+        facts = {key.lower(): value for key, value in info.items()}
+        versions = [facts.get(key) for key in _VERSION_FACTS]
+        # An object that is uploaded again keeps its ETag if its bytes are the same.
+        version = next(filter(None, versions), facts.get("created"))
+        return Stamp(info["size"], checksum(f"{info['size']} {version}".encode()))
+
+    def exists(self) -> bool:
+        try:
+            return bool(self.stamp())
+        except MissingError:
+            return False
+
+    def sizes(self) -> dict[str, int]:
+        """The name and size of each file in this folder."""
+        entries = self.request(lambda system, path: system.ls(path, detail=True))
+        return {posixpath.basename(entry["name"]): entry["size"] for entry in entries}
+
+    def save(self, target: Path, callback: Any = None) -> None:
+        """Copy the file to a local path, as a stream."""
+
+        def copy(system: Any, path: str) -> None:
+            system.get_file(path, str(target), **({"callback": callback} if callback else {}))
+
+        self.request(copy)
+
+    def write_bytes(self, data: bytes) -> None:
+        """The file appears whole or not at all."""
+
+        def write(system: Any, path: str) -> None:
+            if system.async_impl:  # Object stores, where an upload is a single step.
+                system.pipe_file(path, data)
+                return
+            system.makedirs(posixpath.dirname(path), exist_ok=True)
+            scratch = f"{path}.{token()}.tmp"
+            try:
+                system.pipe_file(scratch, data)
+                system.mv(scratch, path)
+            except BaseException:
+                with suppress(OSError):
+                    system.rm_file(scratch)
+                raise
+
+        self.check_writable()
+        self.request(write)
+
+    def check_writable(self) -> None:
+        if self.is_web:
+            raise RemoteError(f"{self}: a web server cannot be written to; use its store's own URL")
+
+    def unlink(self) -> None:
+        with suppress(MissingError):
+            self.request(lambda system, path: system.rm_file(path))

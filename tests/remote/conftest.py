@@ -1,0 +1,3 @@
+from ..servers import bucket, s3_endpoint, web
+
+__all__ = ["bucket", "s3_endpoint", "web"]
