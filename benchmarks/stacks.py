@@ -36,7 +36,8 @@ def one():
 source = CacheDataSource(sys.argv[1], shuffle=True)
 rates = [rate(one)]
 for size in map(int, sys.argv[2:]):
-    with data_iterator_cache(sys.argv[1], size, True, normalize=False, with_memory_cache=False) as it:
+    options = {"normalize": False, "with_memory_cache": False}
+    with data_iterator_cache(sys.argv[1], size, True, **options) as it:
         rates.append(rate(lambda: len(it.next()[1])))
 print(*rates)
 """
@@ -162,7 +163,7 @@ def odd_shapes(options, folder):
 
 
 def importing(options):
-    code = "import time, numpy; t = time.perf_counter(); import datasource; print(time.perf_counter() - t)"
+    code = "import numpy, time; t = time.time(); import datasource; print(time.time() - t)"
     times = sorted(
         float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(options.rounds)
     )
