@@ -45,7 +45,9 @@ class Workload:
         """Check that batches hold the right bytes, and no record twice."""
         seen = set()
         for x, y in batches:
-            for value, label in zip(np.asarray(x), np.asarray(y).ravel().tolist(), strict=True):
+            for value, label in zip(
+                np.asarray(x), np.asarray(y).astype(int).ravel().tolist(), strict=True
+            ):
                 expected = self.load(label)[0]
                 assert value.dtype == expected.dtype, (value.dtype, expected.dtype)
                 assert np.array_equal(value[: len(expected)], expected), label
