@@ -28,7 +28,8 @@ from .hdf5_files import Hdf5File
 
 _EDGE = np.dtype(np.int64)
 _DECODED_BLOCK = 8  # Times block_size, since loading a block begins with opening its file.
-_FEWEST_BLOCKS_IN_A_WINDOW = 128
+_UNMIXED_BLOCK = 32  # Within one window the shuffle is a true one, whatever the blocks are.
+_FEWEST_BLOCKS_IN_A_WINDOW = 64
 _TOLERATED_WASTE = 0.05
 _FEW_MAPPINGS = 1024
 
@@ -118,7 +119,7 @@ class Hdf5Records(DecodedRecords):
     def _plan(self) -> Layout:
         target, window = config.value("block_size"), config.value("shuffle_window")
         if not all(self._plain):
-            target *= _DECODED_BLOCK
+            target *= _DECODED_BLOCK if sum(self._nbytes) > window else _UNMIXED_BLOCK
         target = min(target, window // _FEWEST_BLOCKS_IN_A_WINDOW)
         counts = [even_runs(file.rows, _block_rows(file, target)) for file in self._files]
         return Layout(Bounds(np.concatenate(counts) if counts else []), sum(self._nbytes), window)
