@@ -2,6 +2,7 @@
 
 import logging
 import re
+import ssl
 import threading
 import time
 import uuid
@@ -23,7 +24,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, ssl.SSLError):
             super().handle()
 
     def _reply(self, status, length=0, **headers):
@@ -69,7 +70,14 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"?" * (end - start))
         else:
             with path.open("rb") as file:
-                self.connection.sendfile(file, start, end - start)
+                self._copy(file, start, end)
+
+    def _copy(self, file, start, end):
+        if not isinstance(self.connection, ssl.SSLSocket):
+            return self.connection.sendfile(file, start, end - start)
+        file.seek(start)  # With TLS, sendfile would write pieces of 8 KB.
+        for at in range(start, end, 1 << 20):
+            self.wfile.write(file.read(min(1 << 20, end - at)))
 
 
 class WebServer(ThreadingHTTPServer):

@@ -48,10 +48,15 @@ class DeniedError(RemoteError):
     """The server refuses access."""
 
 
+def _kinds(error: BaseException) -> set[str]:
+    return {kind.__name__ for kind in type(error).__mro__}
+
+
 def _cause(error: BaseException) -> BaseException:
     """What really happened: fsspec reports any failure to size a web file as its absence."""
-    while isinstance(error, FileNotFoundError) and error.__cause__:
-        error = error.__cause__
+    if isinstance(error, FileNotFoundError) and (cause := error.__cause__):
+        network = _kinds(cause) & {"OSError", "TimeoutError", *_BROKEN_CONNECTIONS}
+        return cause if network or _status(cause) else error
     return error
 
 
@@ -70,7 +75,7 @@ def _status(error: BaseException) -> int | None:
 
 def may_pass(error: BaseException) -> bool:
     error = _cause(error)
-    kinds = {kind.__name__ for kind in type(error).__mro__}
+    kinds = _kinds(error)
     if "TimeoutError" in kinds:  # Python 3.10 has two of that name.
         return True
     if status := _status(error):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -90,10 +91,7 @@ class Published:
     block_records: int
     witnesses: dict[str, int]
     lease: FileLock = field(default_factory=lambda: FileLock(None))
-
-    @cached_property
-    def ranges(self) -> bool:
-        return (self.folder / self.chunks[0].name).serves_ranges()
+    ranges: bool = True
 
     def _witness(self, name: str) -> None:
         data = contents(self.folder / name)
@@ -143,7 +141,15 @@ def _foreign(folder: Location, rows: Rows | None, witnesses: dict[str, int]) -> 
     schema, chunks, block_records = describe_foreign(folder, rows)
     if not is_url(folder.url):
         folder = replace(folder, landmark=(folder / (INDEX if rows else chunks[0].name)).url)
-    return Published(folder, None, schema, chunks, block_records, witnesses)
+    ranges = (folder / chunks[0].name).serves_ranges()
+    return Published(folder, None, schema, chunks, block_records, witnesses, ranges=ranges)
+
+
+def _serves_ranges(chunk: Location) -> bool:
+    try:
+        return chunk.serves_ranges()
+    except MissingError:
+        raise DamagedCacheError(chunk, "the file is missing") from None
 
 
 def _indexed(folder: Location, index: bytes | None) -> Published:
@@ -152,11 +158,15 @@ def _indexed(folder: Location, index: bytes | None) -> Published:
     rows, witnesses = parse_index(index, folder / INDEX), {INDEX: checksum(index)}
     if not (build := build_named_by(rows)):
         return _foreign(folder, rows, witnesses)
-    published = _ours(folder, build, witnesses)
+    steps: list[Callable[[], Any]] = [
+        partial(_ours, folder, build, witnesses),
+        partial(_serves_ranges, folder / rows[0][0]),
+    ]
+    published, ranges = in_parallel(lambda step: step(), steps, len(steps))
     if published.manifest and published.manifest.rows != rows:
         problem = f"it does not list the chunks of {manifest_name(build)}"
         raise DamagedCacheError(folder / INDEX, problem)
-    return published
+    return cast(Published, replace(published, ranges=ranges))
 
 
 def read_published(folder: Location, build: str | None = None) -> Published:

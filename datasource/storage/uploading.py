@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ..concurrency import Mutex
 from ..configuration import config
 from ..errors import DamagedCacheError
 from ..hashing import digest
@@ -86,11 +87,13 @@ class _Upload:
         if contents(self._target / INDEX) is None:
             self._put(INDEX, UNFINISHED)
         total = sum(chunk.size for chunk in manifest.chunks)
+        counting = Mutex()
         with Progress("Copying", total, "B", show=launched_as()[0] == 0) as progress:
 
             def copy(number: int) -> None:
                 self._put(manifest.chunks[number].name, self._files.whole(number))
-                progress.advance(manifest.chunks[number].size)
+                with counting:
+                    progress.advance(manifest.chunks[number].size)
 
             in_parallel(copy, range(len(manifest.chunks)), _CHUNKS_AT_ONCE)
         self._put(manifest_name(manifest.build), manifest.to_bytes())
