@@ -37,6 +37,7 @@ _LAZY = {
     "decorators.frames": ["ChunkedDataSource", "FrameDataSource", "WindowedDataSource"],
     "decorators.ordered": ["OrderedDataSource"],
     "loading.csv_helpers": ["CreateCache", "data_iterator_csv_dataset"],
+    "loading.grouping": ["Buckets"],
     "physics": ["DeepJetDataSource", "Normaliser", "RootDataSource", "Weighter"],
     "sources.cell_files": ["load_image", "register_loader"],
     "sources.csv": ["CsvDataSource"],

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from .memory import Indices, offsets
+
+_MOST_PASSES = 4
+_FEW = 512
 
 
 class Bounds:
@@ -34,7 +38,26 @@ class Bounds:
         """The run that holds each record."""
         if self._step:
             return index // self._step
-        return np.searchsorted(self.edges[1:], index, "right")
+        shift, firsts, passes = self._cells
+        if passes > _MOST_PASSES or len(index) < _FEW:
+            return np.searchsorted(self.edges[1:], index, "right")
+        runs = firsts.take(index >> shift)
+        for _ in range(passes):
+            runs += index >= self.edges[1:].take(runs)
+        return runs
+
+    @cached_property
+    def _cells(self) -> tuple[int, Indices, int]:
+        """A table that beats binary search: the run in which each 2**shift records begin.
+
+        Last comes the most runs that begin inside one such cell.
+        """
+        shift = (self.size // (4 * len(self) + 1) or 1).bit_length() - 1
+        starts = np.arange(0, self.size, 1 << shift)
+        lasts = np.minimum(starts + (1 << shift), self.size) - 1
+        firsts = np.searchsorted(self.edges[1:], starts, "right")
+        further = np.searchsorted(self.edges[1:], lasts, "right") - firsts
+        return shift, firsts, int(further.max(initial=0))
 
     def find_one(self, record: int) -> int:
         if self._step:

@@ -140,5 +140,9 @@ def join(sources: Sequence[Any], side_by_side: bool = False) -> tuple[JoinedReco
     if not isinstance(sources, (list, tuple)) or not sources:
         raise ArgumentError(f"expected a list of one or more sources, not {sources!r:.80}")
     views = [view_of(source) for source in sources]
+    if not all(view.order.even for view in views):
+        raise ArgumentError(
+            "a source with parts= cannot be joined; join first, then cut into parts"
+        )
     records = JoinedRecords([view.records for view in views], len(views) if side_by_side else 1)
     return records, Parts([view.order for view in views], records.bounds)

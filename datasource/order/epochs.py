@@ -53,6 +53,11 @@ class Order(ABC):
         return False
 
     @property
+    def even(self) -> bool:
+        """Whether all epochs have the same size. If not, `size` is the largest."""
+        return True
+
+    @property
     def peers(self) -> Peers:
         return Peers(0, 1, self.size, self.size)
 
@@ -183,6 +188,10 @@ class RankOrder(Order):
     @property
     def is_pinned(self) -> bool:
         return self.shared.is_pinned
+
+    @property
+    def even(self) -> bool:
+        return self.whole.even
 
     @property
     def peers(self) -> Peers:
