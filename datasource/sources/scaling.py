@@ -12,13 +12,15 @@ from ..columns import Column, Ragged
 from ..errors import ArgumentError
 from ..memory import Allocate, Array, Indices
 from ..records import Records, Request, Wrapped
-from ..schema import Schema, Variable
+from ..schema import Schema
+
+Normalize = bool | str | Sequence[str] | None
 
 _FLOAT = np.dtype(np.float32)
 
 
-def _is_scalable(variable: Variable) -> bool:
-    return variable.dtype.kind == "u" and variable.dtype.itemsize <= 2
+def is_scalable(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "u" and dtype.itemsize <= 2
 
 
 def scale(values: Array, allocate: Allocate = np.empty) -> Array:
@@ -66,18 +68,18 @@ class _ScaledRecords(Wrapped):
         self.inner.close()
 
 
-def normalized(records: Records, normalize: bool | str | Sequence[str] | None) -> Records:
+def normalized(records: Records, normalize: Normalize) -> Records:
     """True scales each uint8 or uint16 variable of more than one value; names scale just those."""
     if not normalize:
         return records
     variables = records.schema.variables
     if isinstance(normalize, (int, np.bool_)):
-        chosen = [n for n, v in enumerate(variables) if _is_scalable(v) and set(v.shape) - {1}]
+        chosen = [n for n, v in enumerate(variables) if is_scalable(v.dtype) and set(v.shape) - {1}]
     else:
         names = [normalize] if isinstance(normalize, str) else normalize
-        chosen = sorted(map(records.schema.number, names))
+        chosen = sorted(set(map(records.schema.number, names)))
         for variable in (variables[number] for number in chosen):
-            if not _is_scalable(variable):
+            if not is_scalable(variable.dtype):
                 raise ArgumentError(
                     f"normalize takes uint8 and uint16, but {variable.name!r} is {variable}"
                 )

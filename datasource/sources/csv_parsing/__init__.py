@@ -1,0 +1,1 @@
+"""From a CSV file's bytes to its numbers and file names."""
