@@ -1,0 +1,64 @@
+"""Convert a dataset to a cache."""
+
+from __future__ import annotations
+
+import argparse
+from collections import deque
+
+from ..decorators.file_cache import DataSourceWithFileCache
+from ..errors import ArgumentError, DataSourceError
+from ..loading.csv_helpers import prepared
+from ..sources.adapting import view_of
+from ..sources.cache import directory_at
+from ..storage.directory import Directory
+from ..storage.index import Rows
+from .destination import Destination
+from .inputs import add_source, count, opened
+from .output import counted, say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_source(parser)
+    add = parser.add_argument
+    add("destination", metavar="DEST", help="the cache's directory")
+    add("-F", "--force", action="store_true", help="replace a cache in DEST; other files stay")
+    add("-S", "--shuffle", action="store_true", help="store the records in a shuffled order")
+    add("-N", "--normalize", action="store_true", help="scale uint8 and uint16 data to 0..1")
+    add(
+        "-t",
+        "--num_of_threads",
+        "--num-of-threads",
+        type=count,
+        metavar="N",
+        help="threads that read SOURCE (default: one for your own code, otherwise by the cores)",
+    )
+    add("--format", type=lambda text: text.lower().removeprefix("."), choices=["npy", "h5"])
+    add("--seed", type=count, help="the seed of the shuffle")
+    add("--key", help="for module:callable, a name for this version of the data, to allow reuse")
+
+
+def _index_of(directory: Directory) -> Rows | None:
+    try:
+        return directory.index()
+    except DataSourceError:
+        return None
+
+
+def run(options: argparse.Namespace) -> int:
+    if not options.destination:
+        raise ArgumentError("DEST is empty")
+    directory = directory_at(options.destination)
+    Destination.entries(directory, options.force)  # Before SOURCE, which may be slow to open.
+    with opened(options) as original:
+        source = prepared(original, options.normalize, options.shuffle, options.seed)
+        destination = Destination.checked(directory, options.force, view_of(source).records)
+        before = _index_of(directory)
+        settings = {name: getattr(options, name) for name in ("key", "format", "num_of_threads")}
+        with DataSourceWithFileCache(source, directory.path, **settings) as cache:
+            if reused := directory_at(cache.cache_dir).index() == before:
+                deque(view_of(cache).records.scan(), maxlen=0)  # Reading mends damaged chunks.
+            size, path = cache.size, cache.cache_dir
+    if path == str(directory.path):  # One rank's share goes into a folder of its own.
+        destination.remove_replaced(options.source)
+    say(f"{path}: {counted(size, 'record')}{', already up to date' if reused else ''}")
+    return 0

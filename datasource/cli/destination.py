@@ -1,0 +1,87 @@
+"""What `convert` may overwrite and remove in DEST."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ..errors import ArgumentError, DataSourceError
+from ..records import Records
+from ..storage.directory import Directory
+from ..storage.index import build_named_by
+from ..storage.naming import INDEX, INFO, PRIVATE, build_of
+from ..storage.opening import open_published
+
+_NNABLA_CHUNK = re.compile(r".+_\d{8,}_\d{8,}\.(npy|h5)")
+_NNABLA_ATTACHMENTS = {"original.csv", "order.csv"}
+
+
+def _nnabla_chunks(directory: Directory) -> set[str]:
+    """Files that nnabla's index lists, or that open as a cache, and that it would have named so."""
+    names: list[str] = []
+    with suppress(DataSourceError):
+        if not (names := [name for name, _ in directory.index() or []]):
+            records = open_published(directory)
+            names = [chunk.name for chunk in records.inner.files.chunks]
+            records.close()
+    return {name for name in names if _NNABLA_CHUNK.fullmatch(name) and not build_of(name)}
+
+
+def _our_attachments(directory: Directory, entries: set[str]) -> set[str]:
+    """Those of the published build or, if the index is damaged, of any build."""
+    builds = set(map(build_of, entries))
+    with suppress(DataSourceError):
+        builds = {published} if (published := build_named_by(directory.index() or [])) else builds
+    names: set[str] = set()
+    for build in filter(None, builds):
+        with suppress(DataSourceError):
+            names.update(directory.manifest(build).attachments)
+    return names
+
+
+@dataclass(frozen=True)
+class Destination:
+    """`chunks` and `attachments` are those of a cache of nnabla's. Ours clear up after themselves."""
+
+    directory: Directory
+    chunks: frozenset[str] = frozenset()
+    attachments: frozenset[str] = frozenset()
+
+    @staticmethod
+    def entries(directory: Directory, force: bool) -> set[str]:
+        """What is there, if it may be written to. An unfinished build does not count."""
+        path = directory.path
+        if path.exists() and not path.is_dir():
+            raise ArgumentError(f"{path} is a file, and a cache needs a directory")
+        entries = set(os.listdir(path)) - {PRIVATE} if path.exists() else set()
+        if entries and not force:
+            raise ArgumentError(f"{path} is not empty; -F replaces the cache in it, if any")
+        return entries
+
+    @classmethod
+    def checked(cls, directory: Directory, force: bool, records: Records) -> Destination:
+        entries = cls.entries(directory, force)
+        chunks = _nnabla_chunks(directory) if entries else set()
+        attachments = _NNABLA_ATTACHMENTS if chunks and entries >= _NNABLA_ATTACHMENTS else set()
+        owned = attachments | _our_attachments(directory, entries)
+        if chunks or any(map(build_of, entries)):
+            owned |= {INDEX, INFO}
+        if in_the_way := sorted(entries & {INDEX, INFO, *records.attachments()} - owned):
+            raise ArgumentError(
+                f"{directory.path / in_the_way[0]} does not belong to a cache there, "
+                "and would be overwritten; move it away"
+            )
+        return cls(directory, frozenset(chunks), frozenset(attachments - {*records.attachments()}))
+
+    def remove_replaced(self, source: str) -> None:
+        """Call this once the new cache is published. A cache converted in place keeps its CSVs."""
+        path = self.directory.path
+        inside = os.path.exists(source) and any(map(path.samefile, (source, _parent(source))))
+        for name in self.chunks if inside else self.chunks | self.attachments:
+            (path / name).unlink(missing_ok=True)
+
+
+def _parent(path: str) -> str:
+    return os.path.dirname(os.path.abspath(path))
