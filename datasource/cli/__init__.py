@@ -38,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(options: argparse.Namespace) -> int:
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: complain(str(message), "warning")  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: complain(str(message), "warning")
         status: int = options.run(options)
     sys.stdout.flush()
     return status

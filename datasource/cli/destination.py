@@ -11,7 +11,7 @@ from ..errors import ArgumentError, DataSourceError
 from ..records import Records
 from ..storage.directory import Directory
 from ..storage.index import build_named_by
-from ..storage.naming import INDEX, INFO, PRIVATE, build_of
+from ..storage.naming import PRIVATE, build_of
 from ..storage.opening import open_published
 
 _NNABLA_CHUNK = re.compile(r".+_\d{8,}_\d{8,}\.(npy|h5)")
@@ -43,7 +43,7 @@ def _our_attachments(directory: Directory, entries: set[str]) -> set[str]:
 
 @dataclass(frozen=True)
 class Destination:
-    """`chunks` and `attachments` are those of a cache of nnabla's. Ours clear up after themselves."""
+    """`chunks` and `attachments` are to go with nnabla's cache. Ours clear up by themselves."""
 
     directory: Directory
     chunks: frozenset[str] = frozenset()
@@ -66,9 +66,7 @@ class Destination:
         chunks = _nnabla_chunks(directory) if entries else set()
         attachments = _NNABLA_ATTACHMENTS if chunks and entries >= _NNABLA_ATTACHMENTS else set()
         owned = attachments | _our_attachments(directory, entries)
-        if chunks or any(map(build_of, entries)):
-            owned |= {INDEX, INFO}
-        if in_the_way := sorted(entries & {INDEX, INFO, *records.attachments()} - owned):
+        if in_the_way := sorted((entries - owned) & {*records.attachments()}):
             raise ArgumentError(
                 f"{directory.path / in_the_way[0]} does not belong to a cache there, "
                 "and would be overwritten; move it away"

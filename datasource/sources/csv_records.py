@@ -17,8 +17,9 @@ from ..concurrency import Mutex, StoppedError, mutex_of
 from ..errors import ArgumentError, RecordError
 from ..hashing import checksum, digest
 from ..memory import Indices, take
-from ..records import Attachment, Records, Request
+from ..records import EVERYTHING, Attachment, Records, Request, spread
 from ..schema import Schema, Variable
+from ..skipping import read_skipping
 from ..stacking import Stack, to_array, variable_for
 from . import file_access
 from .array import variable_of
@@ -119,7 +120,7 @@ class CsvRecords(Records):
         failures = []
         for record in range(min(self.size, _SCHEMA_RECORDS)):
             try:
-                with self._exclusion(Request()):
+                with self._exclusion(EVERYTHING):
                     return variable_for(name, self._load(name, record))
             except RecordError as error:  # It is reported when somebody asks for that record.
                 failures.append(error)
@@ -132,6 +133,14 @@ class CsvRecords(Records):
     @property
     def resident(self) -> bool:
         return not self._table.files
+
+    @cached_property
+    def record_bytes(self) -> int:
+        """A broken file among the samples is reported only when somebody asks for it."""
+        sample = spread(self.size, 8)
+        columns, skipped = read_skipping(self, sample, EVERYTHING, len(sample))
+        nbytes = sum(column.nbytes for column in columns)
+        return max(1, nbytes // max(1, len(sample) - len(skipped)))
 
     def _failure(self, name: str, record: int, part: int, error: Exception) -> RecordError:
         header = self._file.header

@@ -14,6 +14,7 @@ NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|nan|inf|infi
 _INTEGER = re.compile(r"[+-]?\d+", re.ASCII)
 _WITH_COMMA = re.compile(r"[+-]?\d+,\d+(?:e[+-]?\d+)?", re.A | re.I)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
+_GROUPED = re.compile(r"[+-]?\d{1,3}(?:[,.'\s]\d{3})+(?:[.,]\d+)?")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _IN_INTEGERS = b"0123456789+- "
 _EXACT_IN_FLOAT64 = 2**53
@@ -44,6 +45,8 @@ def why_no_number(cell: str, decimal: str) -> str:
         return f"the comma in {cell!r:.80} is ambiguous; remove it, or pass decimal=','"
     if decimal == "," and NUMBER.fullmatch(cell):
         return f"{cell!r:.80} has a point, but this file's numbers have decimal commas"
+    if _GROUPED.fullmatch(cell):
+        return f"{cell!r:.80} has marks between its thousands; save numbers without them"
     return f"{cell!r:.80} is not a number"
 
 

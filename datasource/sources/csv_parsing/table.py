@@ -18,6 +18,10 @@ from .text import CsvError, Row, Text, trimmed
 
 _BLOCK_CHARACTERS = 1 << 18
 _ADVICE = "quote a cell that holds the separator, and remove any title above the header"
+_NOT_DATA = (
+    "begin a comment column's heading with #, keep the header to one row, "
+    "or use register_loader for another kind of file"
+)
 
 Dtypes = Mapping[str, np.dtype[Any]]
 
@@ -139,9 +143,7 @@ class _Parser:
         except numbers.BadValueError as error:
             first = not error.position and name not in self._parts
             if first and self._extensions and str(error).endswith("is not a number"):
-                advice = f"for other kinds see register_loader; is line {self._header.line}"
-                problem = f"{error} or {self._a_file}; {advice} the header?"
-                raise numbers.BadValueError(0, problem) from None
+                raise numbers.BadValueError(0, f"{error} or {self._a_file}; {_NOT_DATA}") from None
             raise
         self._add_numbers(name, values.reshape(-1, len(self._places[name])))
 
