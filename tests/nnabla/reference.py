@@ -5,6 +5,11 @@ import numpy as np
 MODULES = ("data_source", "data_source_implements", "data_iterator", "create_cache")
 
 
+def record(number):
+    """All arrays, since nnabla's caches turn scalars into float32."""
+    return np.arange(6, dtype=np.float32).reshape(2, 3) + int(number), np.array([number])
+
+
 def taken(iterator, steps):
     with iterator:
         return [iterator.next() for _ in range(steps)]

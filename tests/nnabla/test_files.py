@@ -10,8 +10,7 @@ import datasource as ds
 from datasource.cli import main
 
 from ..csv_files import image_csv, picture, save_picture, write
-from ..helpers import record
-from .reference import assert_same_batches, taken
+from .reference import assert_same_batches, record, taken
 
 SIZE = 23
 
@@ -51,7 +50,8 @@ def test_nnabla_reads_our_caches(nn, tmp_path, format, indexed):
 
 
 @pytest.mark.parametrize("format", [".npy", ".h5"])
-def test_nnabla_cannot_misread_records_of_many_shapes(nn, tmp_path, format):
+def test_nnabla_cannot_misread_records_of_many_shapes(nn, tmp_path, format, monkeypatch):
+    monkeypatch.setattr("nnabla.utils.data_source_implements.sleep", lambda _: None)  # It retries.
     folder = build(ds, tmp_path / "cache", format, lambda n: (np.arange(n), n))
     with pytest.raises(Exception):  # noqa: B017 (Its type is nnabla's affair.)
         nn.CacheDataSource(folder).next()

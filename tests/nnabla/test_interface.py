@@ -8,8 +8,7 @@ import pytest
 
 import datasource as ds
 
-from ..helpers import record
-from .reference import MODULES, assert_same_batches, taken
+from .reference import MODULES, assert_same_batches, record, taken
 
 INTERNAL = {
     "CachePrefetcher",
@@ -30,7 +29,9 @@ def assert_takes_the_same_calls(ours, theirs):
         assert our.name == their.name
         if their.default is not their.empty:
             automatic = our.name == "with_memory_cache" and their.default
-            assert our.default == (None if automatic else () if their.default == [] else their.default)
+            assert our.default == (
+                None if automatic else () if their.default == [] else their.default
+            )
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -118,7 +119,9 @@ SLICES = [
 
 @pytest.mark.parametrize("arguments", SLICES, ids=str)
 def test_slices(nn, arguments):
-    ours, theirs = (lib.data_iterator_simple(record, 14, 2).slice(None, **arguments) for lib in (ds, nn))
+    ours, theirs = (
+        lib.data_iterator_simple(record, 14, 2).slice(None, **arguments) for lib in (ds, nn)
+    )
     assert ours.size == theirs.size
     assert_same_batches(taken(ours, 9), taken(theirs, 9))
 

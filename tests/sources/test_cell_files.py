@@ -58,7 +58,9 @@ def png(pixels, interlaced=False):
     """Pillow writes neither 16-bit colours nor interlaced files."""
 
     def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
 
     rows = pixels.transpose(1, 2, 0).astype(pixels.dtype.newbyteorder(">"))
     adam7 = ["0808", "0848", "4804", "0424", "2402", "0212", "1201"]

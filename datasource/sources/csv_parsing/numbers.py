@@ -16,7 +16,7 @@ _WITH_COMMA = re.compile(r"[+-]?\d+,\d+(?:e[+-]?\d+)?", re.A | re.I)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
 _GROUPED = re.compile(r"[+-]?\d{1,3}(?:[,.'\s]\d{3})+(?:[.,]\d+)?")
 _SWAP_MARKS = str.maketrans(",.", ".,")
-_IN_INTEGERS = b"0123456789+- "
+_IN_FLOATS_ONLY = b".,eEnN"
 _EXACT_IN_FLOAT64 = 2**53
 _EXACT_IN_FLOAT32 = 2**24
 _MOST_DIGITS = 400
@@ -82,7 +82,7 @@ def inexact(value: object) -> str:
 
 
 def parse_lines(
-    lines: Sequence[str], separator: str, decimal: str, width: int, columns: Sequence[int]
+    lines: Sequence[str], separator: str, decimal: str, width: int, columns: list[int]
 ) -> tuple[Array, Array] | None:
     """These columns as float64, and which of them are written as integers throughout.
 
@@ -91,8 +91,9 @@ def parse_lines(
     text = "\n".join(lines) + "\n"
     if '"' in text or decimal == separator:
         return None
-    # Without digits, what is left of a cell is empty if and only if it could be an integer.
-    marks = np.frombuffer(text.encode().translate(None, _IN_INTEGERS), np.uint8)
+    # Nothing is left of an integer's cell, and something of any other number's.
+    others = bytes(range(256)).translate(None, _IN_FLOATS_ONLY + f"{separator}\n".encode())
+    marks = np.frombuffer(text.encode().translate(None, others), np.uint8)
     ends = np.flatnonzero((marks == ord(separator)) | (marks == ord("\n")))
     if len(ends) != len(lines) * width or (marks[ends[width - 1 :: width]] != ord("\n")).any():
         return None
@@ -102,11 +103,11 @@ def parse_lines(
         values = np.loadtxt(lines, delimiter=separator, comments=None, usecols=columns, ndmin=2)
     except ValueError:
         return None
-    integers = (np.diff(ends, prepend=-1) == 1).reshape(-1, width)[:, columns]
+    integers = (np.diff(ends, prepend=-1) == 1).reshape(-1, width)
     large = np.abs(values) >= _EXACT_IN_FLOAT64
-    if large.any() and ((large & integers).any() or np.isinf(values).any()):
+    if large.any() and ((large & integers[:, columns]).any() or np.isinf(values).any()):
         return None
-    return values, integers.all(axis=0)
+    return values, integers.all(axis=0)[columns]
 
 
 def fits_float32(values: Array) -> bool:
