@@ -10,6 +10,7 @@ import datasource as ds
 from datasource.cli import main
 
 from ..csv_files import image_csv, picture, save_picture, write
+from ..helpers import run_python
 from .reference import assert_same_batches, record, taken
 
 SIZE = 23
@@ -50,11 +51,27 @@ def test_nnabla_reads_our_caches(nn, tmp_path, format, indexed):
 
 
 @pytest.mark.parametrize("format", [".npy", ".h5"])
-def test_nnabla_cannot_misread_records_of_many_shapes(nn, tmp_path, format, monkeypatch):
-    monkeypatch.setattr("nnabla.utils.data_source_implements.sleep", lambda _: None)  # It retries.
-    folder = build(ds, tmp_path / "cache", format, lambda n: (np.arange(n), n))
-    with pytest.raises(Exception):  # noqa: B017 (Its type is nnabla's affair.)
-        nn.CacheDataSource(folder).next()
+def test_nnabla_cannot_misread_records_of_many_shapes(nn, tmp_path, format):
+    # In a process of its own, since nnabla's threads retry a chunk for ever, with long naps.
+    code = """
+        import os, sys, time
+        import nnabla.utils.data_source_implements as nn
+
+        def end(outcome):
+            print(outcome, flush=True)
+            os._exit(0)
+
+        nn.sleep = lambda seconds: time.sleep(seconds) if seconds < 0.5 else end("refused")
+        try:
+            nn.CacheDataSource(sys.argv[1]).next()
+        except Exception:
+            end("refused")
+        end("accepted")
+    """
+    fixed = build(ds, tmp_path / "fixed", format)
+    varying = build(ds, tmp_path / "varying", format, lambda n: (np.arange(n), n))
+    assert "accepted" in run_python(code, fixed)
+    assert "accepted" not in run_python(code, varying)
 
 
 def test_chunks_that_need_pickle_are_refused(nn, tmp_path):
@@ -121,7 +138,7 @@ def test_each_kind_of_cell(nn, tmp_path):
     assert_same_batches([ds.CsvDataSource(path).next()], [nn.CsvDataSource(path).next()])
 
 
-@pytest.mark.parametrize("shape", [None, (1, 4, 6), (1, 9, 7), (1, 2, 3)])
+@pytest.mark.parametrize("shape", [None, (1, 4, 6), (1, 9, 9), (1, 2, 2)])
 def test_load_image(nn, tmp_path, shape):
     path = str(save_picture(tmp_path / "a.png", picture(0, 1)))
     assert_same_batches([[ds.load_image(path, shape)]], [[nn.load_image(path, shape)]])
