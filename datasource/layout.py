@@ -38,9 +38,9 @@ class Bounds:
         """The run that holds each record."""
         if self._step:
             return index // self._step
-        shift, firsts, passes = self._cells
-        if passes > _MOST_PASSES or len(index) < _FEW:
+        if len(index) < _FEW or self._cells[2] > _MOST_PASSES:
             return np.searchsorted(self.edges[1:], index, "right")
+        shift, firsts, passes = self._cells
         runs = firsts.take(index >> shift)
         for _ in range(passes):
             runs += index >= self.edges[1:].take(runs)
@@ -52,7 +52,7 @@ class Bounds:
 
         Last comes the most runs that begin inside one such cell.
         """
-        shift = (self.size // (4 * len(self) + 1) or 1).bit_length() - 1
+        shift = (self.size // (len(self) + 1) or 1).bit_length() - 1
         starts = np.arange(0, self.size, 1 << shift)
         lasts = np.minimum(starts + (1 << shift), self.size) - 1
         firsts = np.searchsorted(self.edges[1:], starts, "right")

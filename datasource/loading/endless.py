@@ -52,11 +52,8 @@ class Stream:
         order = self.view.order
         if not (place.step and is_sequential(self.view)):
             self.view.records.begin_epoch(place.epoch)
-        if place.past:
-            steps = plan_steps(order, place.epoch, place.past, leg_of(self.view))
-            index, peers = steps.index, steps.peers
-        else:
-            index, peers = order.epoch(place.epoch), order.peers
+        steps = plan_steps(order, place.epoch, place.past, leg_of(self.view))
+        index, peers = steps.index, steps.peers
         if self.one_epoch:
             fewest = min(index.size, peers.fewest)
             return index.cut(0, fewest - (fewest - place.step) % self.batch_size), peers
