@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -18,8 +16,9 @@ from ..sources.hdf5_files import Dataset, Hdf5File, described
 from ..sources.hdf5_opening import opened
 from ..sources.hdf5_records import Hdf5Records
 from ..sources.library import LibrarySource
-from ..sources.paths import Paths, Stamp, expand_paths
+from ..sources.paths import Paths, Stamp, expand_paths, with_suffix
 from ..sources.view import View
+from ..storage.locations import Options
 from .quicklz import decode_file
 
 _LISTS = "xywz"
@@ -41,7 +40,7 @@ class _MetaFile(Hdf5File):
     def load(self, number: int, start: int, stop: int) -> Array:
         sibling, dataset = self.siblings[number], self.datasets[number]
         try:
-            data = decode_file(Path(sibling.path).read_bytes(), dataset.rows * dataset.row_bytes)
+            data = decode_file(sibling.read(0, sibling.size), dataset.rows * dataset.row_bytes)
         except (OSError, ValueError) as error:
             raise DataSourceError(f"{sibling.path} cannot be read: {error}") from error
         finally:
@@ -84,7 +83,7 @@ def _inside(stamp: Stamp, root: h5py.File, name: str, shape: tuple[int, ...]) ->
 
 
 def _beside(path: str, name: str, shape: tuple[int, ...]) -> tuple[Dataset, Stamp]:
-    sibling = Stamp.of(f"{os.path.splitext(path)[0]}.{name[0]}.{name[1:]}")
+    sibling = Stamp.of(with_suffix(path, f".{name[0]}.{name[1:]}"))
     variable = Variable(name, np.dtype(np.float32), shape[1:] or (1,))
     dataset = Dataset(variable, shape[0], chunk_rows=max(1, shape[0]))
     if dataset.rows * dataset.row_bytes > _BEST_RATIO * sibling.size:
@@ -116,7 +115,13 @@ class DeepJetDataSource(LibrarySource):
     """
 
     def __init__(
-        self, paths: Paths, shuffle: bool = False, rng: Any = None, *, seed: int | None = None
+        self,
+        paths: Paths,
+        shuffle: bool = False,
+        rng: Any = None,
+        *,
+        seed: int | None = None,
+        storage_options: Options | None = None,
     ) -> None:
-        files = [_surveyed(path) for path in expand_paths(paths)]
+        files = [_surveyed(path) for path in expand_paths(paths, storage_options)]
         super().__init__(View.natural(Hdf5Records(files)), shuffle, rng, seed)

@@ -9,6 +9,7 @@ import h5py
 
 from ..errors import ArgumentError, DataSourceError
 from ..schema import Structure
+from ..storage.locations import Options
 from .hdf5_files import Dataset, Hdf5File, described
 from .hdf5_opening import opened
 from .hdf5_records import Hdf5Records
@@ -84,7 +85,8 @@ class Hdf5DataSource(LibrarySource):
 
     `paths` is a list, a glob or a text file of paths. `variables` is a list or dict of datasets
     and groups, by default everything at the root. A group is a list of its members, sorted by name.
-    A file that changes while the source is open is an error.
+    A file that changes while the source is open is an error. Paths may be URLs, whose
+    `storage_options` go to fsspec.
     """
 
     def __init__(
@@ -95,9 +97,10 @@ class Hdf5DataSource(LibrarySource):
         rng: Any = None,
         *,
         seed: int | None = None,
+        storage_options: Options | None = None,
     ) -> None:
         if isinstance(variables, str):
             variables = [variables]
         wanted = "/" if variables is None else variables
-        files = [_surveyed(path, wanted) for path in expand_paths(paths)]
+        files = [_surveyed(path, wanted) for path in expand_paths(paths, storage_options)]
         super().__init__(View.natural(Hdf5Records(files)), shuffle, rng, seed)

@@ -16,7 +16,7 @@ from ..memory import Array, as_bytes, offsets
 from ..schema import Schema, Structure, Variable
 from ..storage.h5 import plain_header
 from .hdf5_opening import opened
-from .paths import Stamp
+from .paths import Stamp, is_remote
 
 
 class Dataset(NamedTuple):
@@ -128,7 +128,12 @@ class Hdf5File:
 
     def load(self, number: int, start: int, stop: int) -> Array:
         """The bytes of some rows of a dataset. If it is ragged, their edges come first."""
-        name, dtype, _ = self.datasets[number].variable
+        (name, dtype, _), _, offset, _ = self.datasets[number]
+        if offset is not None and is_remote([self.stamp]):  # Without HDF5, and so in parallel.
+            row = self.datasets[number].row_bytes
+            data = self.stamp.read(offset + start * row, offset + stop * row)
+            self.stamp.check()
+            return np.frombuffer(data, np.uint8)
         with opened(self.stamp) as root:
             dataset = root[name]
             if dtype == TEXT and h5py.check_string_dtype(dataset.dtype).encoding == "utf-8":

@@ -34,7 +34,7 @@ if hasattr(os, "register_at_fork"):
 def opened(stamp: Stamp) -> Iterator[h5py.File]:
     """A file's root group. Leaving the block is an error if the file is not as it was stamped."""
     try:
-        with _lock, h5py.File(stamp.path, "r") as root:
+        with _lock, stamp.source() as source, h5py.File(source, "r") as root:
             yield root
     except DataSourceError:
         raise

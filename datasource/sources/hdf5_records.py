@@ -18,13 +18,14 @@ from ..layout import Bounds, Layout, even_runs
 from ..memory import Allocate, Array, Indices, gather
 from ..records import Records, Request
 from ..storage.arrays import BlockArray, Places, dense_array
-from ..storage.blocks import Blocks, LoadedBlocks, MappedBlocks, Strip, distinct
+from ..storage.blocks import Blocks, FetchedBlocks, LoadedBlocks, MappedBlocks, Strip, distinct
 from ..storage.chunks import Chunk, Span
 from ..storage.files import ChunkFiles
 from ..storage.mapping import Region
 from ..storage.reading import loaded_budget
 from .decoded import DecodedRecords
 from .hdf5_files import Hdf5File
+from .paths import is_remote
 
 _EDGE = np.dtype(np.int64)
 _DECODED_BLOCK = 8  # Times block_size, since loading a block begins with opening its file.
@@ -101,8 +102,9 @@ class Hdf5Records(DecodedRecords):
             raise DataSourceError(f"{files[0].stamp.path} has no datasets")
         for file in filled[1:]:
             _check_alike(model, file)
+        self._remote = is_remote(file.stamp for file in filled)
         self._plain = [
-            all(file.datasets[number].offset is not None for file in filled)
+            not self._remote and all(file.datasets[number].offset is not None for file in filled)
             for number in range(len(model.datasets))
         ]
         self._nbytes = [sum(sizes) for sizes in zip(*map(_sizes, filled), strict=True)]
@@ -126,15 +128,18 @@ class Hdf5Records(DecodedRecords):
 
     def _array(self, number: int) -> BlockArray:
         dataset = self._files[0].datasets[number]
-        blocks = (self._plain[number] and self._map(number)) or LoadedBlocks(
-            partial(_load, self._files, self._rows, self.layout.blocks, number),
-            len(self.layout.blocks),
-            self._budget(number),
-        )
+        blocks = (self._plain[number] and self._map(number)) or self._loaded(number)
         _, dtype, shape = dataset.variable
         if dataset.ragged:
             return _PackedArray(blocks, dtype)
         return dense_array(blocks, dtype, tuple(length or 0 for length in shape))
+
+    def _loaded(self, number: int) -> Blocks:
+        load = partial(_load, self._files, self._rows, self.layout.blocks, number)
+        count, budget = len(self.layout.blocks), self._budget(number)
+        if self._remote:
+            return FetchedBlocks(load, count, budget, config.value("remote_requests"))
+        return LoadedBlocks(load, count, budget)
 
     def _budget(self, number: int) -> int:
         # Blocks can be whole files of any size, and a large one may lie at each edge of a window.

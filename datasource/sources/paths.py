@@ -6,15 +6,37 @@ import codecs
 import glob
 import os
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from contextlib import AbstractContextManager, nullcontext
+from typing import BinaryIO, NamedTuple
 
 from ..errors import ArgumentError, DataSourceError
+from ..storage.locations import Location, Options, is_url
+from ..storage.ranged import RemoteFile
+from ..storage.redaction import redacted
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _DATA_SUFFIXES = (".h5", ".hdf", ".hdf5", ".meta", ".root", ".z")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD_BYTES = 1 << 16
+
+
+class Url(str):
+    """A URL without its credentials, fit to show and to save. `location` has them."""
+
+    location: Location
+
+    @classmethod
+    def of(cls, location: Location) -> Url:
+        url = cls(location)
+        url.location = location
+        return url
+
+
+def with_suffix(path: str, suffix: str) -> str:
+    if isinstance(path, Url):
+        return Url.of(path.location.with_suffix(suffix))
+    return os.path.splitext(path)[0] + suffix
 
 
 class Stamp(NamedTuple):
@@ -26,31 +48,70 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, path: str) -> Stamp:
+        if isinstance(path, Url):
+            return RemoteStamp.of_file(path, RemoteFile(path.location))
         try:
             status = os.stat(path)
         except OSError as error:
             raise DataSourceError(f"{path}: {error.strerror}") from error
         return cls(path, status.st_size, status.st_mtime_ns)
 
+    def changed(self) -> bool:
+        return Stamp.of(self.path) != self
+
+    def source(self) -> AbstractContextManager[str | BinaryIO]:
+        """What another library can open: the path, or else a file object."""
+        return nullcontext(self.path)
+
+    def read(self, start: int, end: int) -> bytes:
+        with open(self.path, "rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+
     def check(self) -> None:
-        if Stamp.of(self.path) != self:
+        if self.changed():
             raise DataSourceError(
                 f"{self.path}: it has changed since it was opened; open the source again"
             )
+
+
+class RemoteStamp(Stamp):
+    """A file at a URL, whose `mtime` stands for its version. It cannot be mapped."""
+
+    file: RemoteFile
+
+    @classmethod
+    def of_file(cls, url: Url, file: RemoteFile) -> RemoteStamp:
+        stamp = cls(url, file.size, file.version)
+        stamp.file = file
+        return stamp
+
+    def changed(self) -> bool:
+        return self.file.changed()
+
+    def source(self) -> AbstractContextManager[BinaryIO]:
+        return self.file.open()
+
+    def read(self, start: int, end: int) -> bytes:
+        return self.file.read(start, end)
+
+
+def is_remote(stamps: Iterable[Stamp]) -> bool:
+    return any(isinstance(stamp, RemoteStamp) for stamp in stamps)
 
 
 def _listed(path: str) -> list[str] | None:
     """The lines of a text file, or None if this is a data file."""
     if path.lower().endswith(_DATA_SUFFIXES):
         return None
+    stamp = Stamp.of(path)
     try:
-        with open(path, "rb") as file:
-            head = file.read(_HEAD_BYTES)
-            if head.startswith(_WIDE_MARKS):
-                return (head + file.read()).decode("utf-16", "replace").splitlines()
-            if b"\0" in head:
-                return None
-            return os.fsdecode((head + file.read()).removeprefix(codecs.BOM_UTF8)).splitlines()
+        head = stamp.read(0, min(stamp.size, _HEAD_BYTES))
+        if head.startswith(_WIDE_MARKS):
+            return stamp.read(0, stamp.size).decode("utf-16", "replace").splitlines()
+        if b"\0" in head:
+            return None
+        return os.fsdecode(stamp.read(0, stamp.size).removeprefix(codecs.BOM_UTF8)).splitlines()
     except OSError as error:
         raise DataSourceError(f"{path}: {error.strerror}") from error
 
@@ -82,19 +143,40 @@ def _files(name: str, folders: list[str], where: str = "") -> list[str]:
     return choices[0]
 
 
-def _expanded(name: str) -> Iterator[str]:
-    for path in _files(name, [os.getcwd()]):
+def _urls(pattern: Location, where: str = "") -> list[str]:
+    if not (found := pattern.glob()):
+        raise ArgumentError(f"{where}no file matches {str(pattern)!r:.300}")
+    return [Url.of(location) for location in found]
+
+
+def _named_in(listing: str, line: str, where: str, options: Options | None) -> list[str]:
+    if isinstance(listing, Url):
+        try:
+            location = listing.location.parent.resolve(line)
+        except DataSourceError as error:
+            raise ArgumentError(f"{where}{error}") from None
+        return _urls(location, where)
+    if is_url(line):
+        return _urls(Location.of(line, options), where)
+    return _files(line, [os.path.dirname(listing), os.getcwd()], where)
+
+
+def _expanded(name: str, options: Options | None) -> Iterator[str]:
+    if is_url(name):
+        paths = _urls(name.location if isinstance(name, Url) else Location.of(name, options))
+    else:
+        paths = _files(name, [os.getcwd()])
+    for path in paths:
         if (lines := _listed(path)) is None:
             yield path
             continue
-        folders = [os.path.dirname(path), os.getcwd()]
         for number, line in enumerate(map(str.strip, lines), 1):
             if line and not line.startswith("#"):
-                yield from _files(line, folders, f"{path}, line {number}: ")
+                yield from _named_in(path, line, f"{path}, line {number}: ", options)
 
 
-def expand_paths(paths: Paths) -> list[str]:
-    """The absolute paths of one or more different files, in the order given.
+def expand_paths(paths: Paths, storage_options: Options | None = None) -> list[str]:
+    """The absolute paths or the URLs of one or more different files, in the order given.
 
     A glob's matches are sorted as strings. A text file holds a path or glob a line, relative to
     itself or to the working folder; blank lines and those that begin with `#` are passed over.
@@ -105,10 +187,11 @@ def expand_paths(paths: Paths) -> list[str]:
     for name in names:
         if not isinstance(name, (str, bytes, os.PathLike)):
             raise ArgumentError(f"expected a path, a glob or a list of them, not {name!r:.80}")
-        for path in _expanded(os.fsdecode(name)):
-            if (real := os.path.realpath(path)) in found:
+        for path in _expanded(os.fsdecode(name), storage_options):
+            real = path.location.identity if isinstance(path, Url) else os.path.realpath(path)
+            if real in found:
                 raise ArgumentError(f"{path} is listed twice, so its records would repeat")
             found[real] = path
     if not found:
-        raise ArgumentError(f"{paths!r:.300} names no files")
+        raise ArgumentError(f"{redacted(repr(paths)):.300} names no files")
     return list(found.values())

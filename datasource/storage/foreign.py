@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,9 +20,10 @@ from .files import ChunkFiles
 from .index import Rows, parse_info
 from .locations import Location
 from .naming import INDEX, INFO, build_of
-from .ranged import open_ranged
+from .ranged import RemoteFile
 from .reading import ChunkRecords, stored_variables
 
+_HEADER_PAGE = 8 << 10
 _NUMBERED = re.compile(r".*_(\d+)_(\d+)\.\w+")
 
 
@@ -37,13 +38,15 @@ def _entries(folder: Folder) -> list[str]:
     return []
 
 
-def _open(path: Folder) -> tuple[BinaryIO, int]:
+@contextmanager
+def _opened(path: Folder) -> Iterator[tuple[BinaryIO, int]]:
     """A file, and a number that changes when it does."""
     if isinstance(path, Path):
-        file = path.open("rb")
-        return file, os.fstat(file.fileno()).st_mtime_ns
-    stamp = path.stamp()
-    return open_ranged(path, stamp), stamp.version
+        with path.open("rb") as file:
+            yield file, os.fstat(file.fileno()).st_mtime_ns
+    else:
+        with (remote := RemoteFile(path)).open(_HEADER_PAGE) as reader:
+            yield reader, remote.version
 
 
 def _unindexed(folder: Folder) -> list[str]:
@@ -76,8 +79,7 @@ def _names_in_info(folder: Folder) -> list[str]:
 def _headers(path: Folder, names: Sequence[str] | None) -> tuple[dict[str, Header], int, int]:
     """A chunk's arrays, size and version."""
     try:
-        file, version = _open(path)
-        with file:
+        with _opened(path) as (file, version):
             size = file.seek(0, os.SEEK_END)
             if names is None:
                 return h5.read_headers(file, size), size, version

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import logging
 import os
 import posixpath
@@ -28,6 +29,7 @@ _Result = TypeVar("_Result")
 Options = Mapping[str, Any]
 
 _URL = re.compile(r"(?:[a-z][\w+.-]+::)*([a-z][\w+.-]+)://", re.IGNORECASE)
+_NETWORK_SCHEMES = ("http", "https", "s3", "gs")
 _SIGNED = re.compile(r"[?&][\w-]*(?:signature|sig|token)=", re.IGNORECASE)
 _VERSION_FACTS = ("etag", "generation", "last-modified", "lastmodified", "last_modified", "mtime")
 
@@ -63,6 +65,19 @@ def _s3_defaults(options: Options) -> Options:
 
 
 _DEFAULTS = {"http": _web_defaults, "https": _web_defaults, "s3": _s3_defaults, "s3a": _s3_defaults}
+
+
+class _TooMuchError(Exception):
+    pass
+
+
+class _OneByte(io.BytesIO):
+    """Breaks off a download that turns out to be the whole file."""
+
+    def write(self, data: Any) -> int:
+        if self.tell() + len(data) > 1:
+            raise _TooMuchError
+        return super().write(data)
 
 
 class Stamp(NamedTuple):
@@ -128,6 +143,44 @@ class Location:
         path, rest = self._parts()
         return replace(self, url=path[: path.rfind("/") + 1] + rest)
 
+    def resolve(self, reference: str) -> Location:
+        """What a relative path or a URL in a file of this remote folder means.
+
+        It is never a local file, and our credentials go to no other server.
+        """
+        if is_url(reference):
+            other = Location.of(reference)
+            ours, theirs = (own.url.partition("://")[0] for own in (self, other))
+            if "::" in reference or theirs not in (ours, *_NETWORK_SCHEMES):
+                raise RemoteError(f"a remote file may not refer to {other}")
+            depth = 3 if self.is_web else 1  # Other buckets are behind the same endpoint.
+            near = str(self).split("/")[:depth] == str(other).split("/")[:depth]
+            return replace(other, options=self.options) if near else other
+        scheme, mark, path = (parts := self._parts())[0].partition("://")
+        folders, names = path.rstrip("/").split("/"), posixpath.normpath(reference).split("/")
+        ups = names.count("..")
+        if re.match(r"/|[a-zA-Z]:/", reference) or "::" in reference or ups >= len(folders):
+            raise RemoteError("a remote file may only refer to relative paths and to URLs")
+        folder = scheme + mark + "/".join(folders[: len(folders) - ups])
+        return replace(self, url=f"{folder}/{parts[1]}") / "/".join(names[ups:])
+
+    def glob(self) -> list[Location]:
+        """The files that this pattern matches, sorted. A web server's files cannot be listed."""
+        path, rest = self._parts()
+        if self.is_web or not (magic := re.search(r"[*?[]", path)) or self.exists():
+            return [self]
+        fixed = path[: path.rfind("/", 0, magic.start()) + 1]
+
+        def matches(system: Any, pattern: str) -> list[str]:
+            skip = len(pattern) - (len(path) - len(fixed))
+            return sorted(name[skip:] for name in system.glob(pattern))
+
+        return [replace(self, url=fixed + name + rest) for name in self.request(matches)]
+
+    def with_suffix(self, suffix: str) -> Location:
+        path, rest = self._parts()
+        return replace(self, url=posixpath.splitext(path)[0] + suffix + rest)
+
     @property
     def name(self) -> str:
         return posixpath.basename(self._parts()[0])
@@ -174,7 +227,17 @@ class Location:
 
     def serves_ranges(self) -> bool:
         """Whether part of this file, which has two bytes or more, can be had without the rest."""
-        return not self.is_web or len(self.read_range(0, 1)) == 1
+        if not self.is_web:
+            return True
+        headers = {**self.options.get("headers", {}), "Range": "bytes=0-0"}
+
+        def probe(system: Any, path: str) -> bool:
+            with suppress(_TooMuchError):
+                system.get_file(path, _OneByte(), headers=headers)
+                return True
+            return False
+
+        return self.request(probe)
 
     def stamp(self) -> Stamp:
         info = self.request(lambda system, path: system.info(path))
