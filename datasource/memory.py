@@ -6,6 +6,7 @@ import math
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ Indices = NDArray[np.int64]
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 _LONG_RUN = 1 << 14  # From here on a Python loop costs less than a second copy.
+_SIZE_CLASSES = np.frexp(np.arange(_LONG_RUN + 1))[1].astype(np.uint8)  # Each size's bit length.
+_CLASSES = np.arange(_LONG_RUN.bit_length() + 1, dtype=np.uint8)
+_WIDTHS = 1 << _CLASSES.astype(np.int64) >> 1
 _WORTH_RECYCLING = 1 << 17
 _SPARE_BUFFERS = 8
 _ALIGNMENT = 64
@@ -98,21 +102,24 @@ def copy_runs(target: Array, to: Indices, memory: Array, starts: Indices, sizes:
     """Copy runs of bytes of any lengths, with no Python step for each short one.
 
     A run whose length lies between two powers of two is covered by a head and a
-    tail of the lower power, so all such runs move in two indexing operations.
+    tail of the lower power, so all such runs move in one gather and one scatter.
     """
-    exponents = np.frexp(np.minimum(sizes, _LONG_RUN))[1]
-    for exponent in np.flatnonzero(np.bincount(exponents)[1:]).tolist():
-        width = 1 << exponent
-        chosen = np.flatnonzero(exponents == exponent + 1)
-        heads, places, lengths = starts[chosen], to[chosen], sizes[chosen]
-        if width == _LONG_RUN:
-            for head, place, size in np.stack([heads, places, lengths], axis=1).tolist():
-                target[place : place + size] = memory[head : head + size]
-            continue
-        source, destination = _windows(memory, width), _windows(target, width)
-        lengths -= width
-        destination[places] = source[heads]
-        destination[places + lengths] = source[heads + lengths]
+    classes = _SIZE_CLASSES.take(sizes, mode="clip")
+    order = np.argsort(classes, kind="stable")
+    classes = classes.take(order)
+    ends = classes.searchsorted(_CLASSES, "right").tolist()
+    rest = sizes.take(order) - _WIDTHS.take(classes)
+    # A head and its tail overlap, so they follow one another while they are in the CPU's cache.
+    heads, places = starts.take(order).repeat(2), to.take(order).repeat(2)
+    heads[1::2] += rest
+    places[1::2] += rest
+    for exponent, (first, end) in enumerate(pairwise(ends[:-1])):
+        if first < end:
+            source, destination = _windows(memory, 1 << exponent), _windows(target, 1 << exponent)
+            destination[places[2 * first : 2 * end]] = source[heads[2 * first : 2 * end]]
+    if len(long := order[ends[-2] :]):
+        for head, place, size in np.stack([starts[long], to[long], sizes[long]], axis=1).tolist():
+            target[place : place + size] = memory[head : head + size]
 
 
 def offsets(sizes: Any) -> Indices:

@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import whole_number
-from ..order.steps import Leg, Steps, plan_steps, shared_order
+from ..order.steps import Leg, shared_order
 from ..skipping import MAX_ERRORS, OnError, error_limit
 from ..sources.subclass import ENDLESS, LostPlaceError
 from ..sources.view import View
 from .collation import Collation
+from .grouping import Buckets, buckets_of, grouping_of
 from .pipeline import Pipeline, Transform
+from .planning import Planner
+from .plans import Plan
 from .reader import Reader, is_sequential
 from .state import Checkpoints, Place
 
@@ -41,6 +44,8 @@ class Loader:
     A batch has the record's structure, with one array for each variable. Over a rank
     slice, every rank takes the same number of steps. `shuffle` and `seed` override the
     source's. `transform(batch, rng)` runs off the calling thread, in `workers` threads.
+    `bucket_by` puts records of similar length together. `max_frames` caps a batch's records
+    times its longest length, and `batch_size` still caps its records.
     """
 
     def __init__(
@@ -54,6 +59,8 @@ class Loader:
         variables: Sequence[str] | None = None,
         pad: Mapping[str, Any] | None = None,
         collate: Callable[[list[Any]], Any] | None = None,
+        bucket_by: str | Buckets | None = None,
+        max_frames: int | Mapping[str, int] | None = None,
         transform: Transform | None = None,
         workers: int | None = None,
         tensors: bool = False,
@@ -69,13 +76,15 @@ class Loader:
             tensors,
             error_limit(on_error, max_errors),
         )
-        self._reader = Reader(source, shuffle=shuffle, seed=seed, numbered=on_error == "skip")
+        self._buckets = buckets_of(bucket_by)
+        self._grouping = grouping_of(self._buckets, max_frames, self._pipeline.collation.pad)
+        numbered = on_error == "skip" or max_frames is not None
+        self._reader = Reader(source, shuffle=shuffle, seed=seed, numbered=numbered)
         self._loop = _Loop.at(Place())
         self._chosen: Place | None = None
         self._spent: Place | None = None
         self._checkpoints: Checkpoints | None = None
-        if variables is not None or pad:
-            self._pipeline.variables(self._reader.view())
+        self._planner = self._new_planner(self._reader.view())
 
     @property
     def source(self) -> Any:
@@ -102,16 +111,27 @@ class Loader:
 
     def _leg(self, view: View) -> Leg:
         share = shared_order(view.order)[1]
-        return Leg(share.world, share.deal, self.batch_size, self.drop_last)
+        return Leg(share.world, share.deal, self.batch_size, self.drop_last, 0, self._grouping)
 
-    def _steps(self, view: View, place: Place) -> Steps:
-        return plan_steps(view.order, place.epoch, place.past, self._leg(view))
+    def _new_planner(self, view: View) -> Planner:
+        planner = Planner(self._pipeline.feed(view), self._buckets.split if self._buckets else None)
+        if self._grouping:
+            planner.check(self._grouping)
+        return planner
+
+    def _planner_of(self, view: View) -> Planner:
+        if self._planner.feed.view is not view:
+            self._planner = self._new_planner(view)
+        return self._planner
+
+    def _plan(self, view: View, place: Place) -> Plan:
+        return self._planner_of(view).plan(place, self._leg(view))
 
     def __len__(self) -> int:
-        """The steps in a whole epoch."""
+        """The steps in a whole epoch. With `max_frames`, they differ from epoch to epoch."""
         if (view := self._reader.view()).order.size == ENDLESS:
             raise TypeError("an endless stream has no length")
-        return len(self._steps(view, Place(self.epoch)))
+        return len(self._plan(view, Place(self.epoch)))
 
     def __bool__(self) -> bool:
         return True
@@ -136,9 +156,7 @@ class Loader:
         if is_sequential(view):
             self._reader.stop()  # An abandoned loop must not read on after the reset.
         view.records.begin_epoch(place.epoch)
-        prefetcher = self._pipeline.start(
-            self._reader, view, self._steps(view, place), replace(place)
-        )
+        prefetcher = self._pipeline.start(self._reader, self._plan(view, place), replace(place))
         try:
             for batches in prefetcher:
                 view.records.check_open()
@@ -156,14 +174,18 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the latest batch, as a small JSON value. Any rank's serves all ranks."""
-        view = self._reader.view()
-        return self._checkpoints_of(view).save(self._chosen or self._loop.place, self._leg(view))
+        view, place = self._reader.view(), replace(self._chosen or self._loop.place)
+        checkpoints, leg = self._checkpoints_of(view), self._leg(view)
+        if leg.grouping and place.step and (witness := self._plan(view, place).witness(place.step)):
+            leg = leg._replace(witness=(shared_order(view.order)[1].rank, witness))
+        return checkpoints.save(place, leg)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop go on from a saved place, even with another world or batch size."""
         view = self._reader.view()
-        place = self._checkpoints_of(view).load(state, self._leg(view))
-        spent = (place.step or place.past) and place.step >= len(self._steps(view, place))
+        verify = self._planner_of(view).verify
+        place = self._checkpoints_of(view).load(state, self._leg(view), verify)
+        spent = (place.step or place.past) and place.step >= len(self._plan(view, place))
         self._chosen, self._spent = (Place(place.epoch + 1), place) if spent else (place, None)
 
     def __repr__(self) -> str:

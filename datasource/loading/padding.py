@@ -56,9 +56,13 @@ def _pad_rows(column: Ragged, cuts: Sequence[int], value: Any, allocate: Allocat
     widths = longest * math.prod(inner)
     edges, rows = offsets(counts * widths).tolist(), offsets(np.repeat(widths, counts))
     buffer = allocate((edges[-1],), column.dtype)
-    buffer.fill(value)
+    filler, target = as_bytes(np.full(1, value, column.dtype)), as_bytes(buffer)
+    if len(set(filler.tolist())) == 1:  # As for 0 and -1. Bytes are filled fastest.
+        target.fill(filler[0])
+    else:
+        buffer.fill(value)
     rows *= column.dtype.itemsize
-    copy_runs(as_bytes(buffer), rows, column.memory, column.starts, column.sizes)
+    copy_runs(target, rows, column.memory, column.starts, column.sizes)
     shapes = zip(counts.tolist(), longest.tolist(), strict=True)
     return [
         buffer[start:end].reshape(*shape, *inner)
@@ -83,6 +87,4 @@ def padded(column: Column, cuts: Sequence[int], pad: Pad, allocate: Allocate) ->
     else:
         batches = [_pad_boxes(column[start:end], pad.value) for start, end in pairwise(cuts)]
     lengths = ragged.shapes.take(pad.axis, axis=1)
-    return [
-        Padded(data, lengths[a:b]) for data, (a, b) in zip(batches, pairwise(cuts), strict=True)
-    ]
+    return list(map(Padded, batches, [lengths[start:end] for start, end in pairwise(cuts)]))

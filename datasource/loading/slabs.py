@@ -77,13 +77,13 @@ class _ReadAhead:
                         goal = min(self._guide.size, position + self._horizon)
 
 
-def _walk(steps: Steps, first: int, slab_records: int) -> Iterator[tuple[int, Slab]]:
+def walk(steps: Steps, first: int, slab_records: int) -> Iterator[tuple[int, Slab]]:
     """Each slab, and the position at which it begins."""
     while first < len(steps):
         cuts = steps.cuts.span(first, min(len(steps), first + _STRETCH_STEPS) + 1)
-        widest = max(1, int(np.diff(cuts).max()))
-        each = max(1, min(_SLAB_STEPS, slab_records // widest))
-        cuts = cuts[: each * max(1, _STRETCH_RECORDS // (each * widest)) + 1]
+        typical = max(1, -(-int(cuts[-1] - cuts[0]) // (len(cuts) - 1)))
+        each = max(1, min(_SLAB_STEPS, slab_records // typical))
+        cuts = cuts[: each * max(1, _STRETCH_RECORDS // (each * typical)) + 1]
         start = int(cuts[0])
         numbers, edges = steps.index.span(start, int(cuts[-1])), (cuts - start).tolist()
         for step in range(0, len(edges) - 1, each):
@@ -99,12 +99,12 @@ def slabs(
     """The batches from step `first` on. With `ahead`, that request's blocks are read ahead."""
     layout = view.records.layout
     if not (ahead and layout and view.records.cold and first < len(steps)):
-        yield from (slab for _, slab in _walk(steps, first, slab_records))
+        yield from (slab for _, slab in walk(steps, first, slab_records))
         return
     reader = _ReadAhead(view, layout, steps.index, ahead)
     reader.start(steps.cuts.at(first))
     try:
-        for position, slab in _walk(steps, first, slab_records):
+        for position, slab in walk(steps, first, slab_records):
             reader.reached(position)
             yield slab
     except BaseException:

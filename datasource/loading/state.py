@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args
@@ -10,12 +11,14 @@ from typing import Any, get_args
 from ..errors import StateError, describe, whole_number
 from ..hashing import digest
 from ..order.ranks import Deal
-from ..order.steps import Leg, shared_order
+from ..order.steps import Grouping, Leg, Measure, shared_order
 from ..probing import Probes
 from ..sources.view import View
 from .reader import is_sequential
 
 _VERSION = 1
+
+Verify = Callable[[int, Sequence[Leg]], None]
 
 
 @dataclass
@@ -27,13 +30,37 @@ class Place:
     step: int = 0
 
 
+def _measure(data: Any) -> Measure:
+    name, axis = data
+    return Measure(str(name), int(axis))
+
+
+def _grouping(data: Any) -> Grouping:
+    by, pool, budgets = data
+    limits = tuple((_measure(own), whole_number("max_frames", most, 1)) for own, most in budgets)
+    pool = whole_number("pool", pool, least=int(bool(by) or not limits))
+    return Grouping(_measure(by) if by else None, pool, limits)
+
+
 def _leg(data: Any) -> Leg:
     leg = Leg(*data)
+    if leg.grouping is not None:
+        leg = leg._replace(grouping=_grouping(leg.grouping))
+    if leg.witness is not None:
+        rank, checksum = leg.witness
+        leg = leg._replace(witness=(range(leg.world).index(rank), str(checksum)))
     if leg.deal not in get_args(Deal):
         raise ValueError(f"{leg.deal!r} is not a way to deal")
     for name in ("world", "batch_size", "steps"):
         whole_number(name, getattr(leg, name), least=name == "world")
     return leg
+
+
+def _ungrouped(epoch: int, legs: Sequence[Leg]) -> None:
+    if any(leg.grouping for leg in legs):
+        raise StateError(
+            "the state was saved with bucket_by= or max_frames=; load it into a Loader"
+        )
 
 
 class Checkpoints:
@@ -73,15 +100,15 @@ class Checkpoints:
         return {
             "version": _VERSION,
             "epoch": place.epoch,
-            "legs": [list(own) for own in legs],
+            "legs": json.loads(json.dumps(legs)),
             "rank": list(self.view.order.peers[:2]),
             "rng": self._rng,
             **self._facts,
             "probes": self._probes.to_json(),
         }
 
-    def load(self, state: Mapping[str, Any], leg: Leg) -> Place:
-        """Where to go on with the settings of `leg`."""
+    def load(self, state: Mapping[str, Any], leg: Leg, verify: Verify = _ungrouped) -> Place:
+        """Where to go on with the settings of `leg`. `verify` may refuse an epoch's legs."""
         try:
             _require_same("version", state["version"], _VERSION)
             for name, now in self._facts.items():
@@ -97,12 +124,13 @@ class Checkpoints:
             _require_same(
                 "sample of records", digest(state["probes"]), digest(self._probes.to_json())
             )
-        if legs and legs[-1]._replace(steps=0) == leg:
+        if legs and legs[-1]._replace(steps=0, witness=None) == leg:
             place = Place(place.epoch, tuple(legs[:-1]), legs[-1].steps)
         if same_rank:
             _require_same("rng", rng, self._rng)
         if legs:
             self._check_dealing(place, same_rank, salted=bool(rng or self._rng))
+            verify(place.epoch, legs)
         return place
 
     def _check_dealing(self, place: Place, same_rank: bool, salted: bool) -> None:

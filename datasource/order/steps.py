@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import ArgumentError
 from ..memory import offsets
 from .epochs import Order, RankOrder
 from .index import Explicit, Index, Range, chain
@@ -51,14 +52,44 @@ def _interleaved_cuts(total: int, share: Share, batch_size: int, drop_last: bool
     return chain([Range(0, full * batch_size, batch_size), Explicit(own)])
 
 
+class Measure(NamedTuple):
+    """A variable's length on one axis."""
+
+    name: str
+    axis: int
+
+
+class Grouping(NamedTuple):
+    """How lengths shape batches. A `pool` without `by` goes through the user's function."""
+
+    by: Measure | None
+    pool: int
+    budgets: tuple[tuple[Measure, int], ...] = ()
+
+    @property
+    def measures(self) -> set[Measure]:
+        return {measure for measure, _ in self.budgets} | ({self.by} if self.by else set())
+
+
 class Leg(NamedTuple):
-    """Part of an epoch that ran with one set of settings. A `batch_size` of 0 steps by records."""
+    """Part of an epoch that ran with one set of settings. A `batch_size` of 0 steps by records.
+
+    `witness` is a rank, and a checksum of its batches where user code decided those.
+    """
 
     world: int
     deal: Deal
     batch_size: int
     drop_last: bool
     steps: int = 0
+    grouping: Grouping | None = None
+    witness: tuple[int, str] | None = None
+
+    def dealt(self, rest: Index, rank: int) -> Steps:
+        """One rank's batches of what is left of an epoch, before any grouping."""
+        share = Share(rank, self.world, self.deal)
+        own = rest.through(share.positions(rest.size))
+        return Steps(own, self.cuts(rest.size, rank), share.peers(rest.size))
 
     def cuts(self, total: int, rank: int, peers: Peers | None = None) -> Index:
         share = Share(rank, self.world, self.deal)
@@ -69,7 +100,7 @@ class Leg(NamedTuple):
         return _cuts(share.positions(total).size, batch_size, steps)
 
     def unread(self, index: Index) -> Index:
-        """What all ranks together have left of `index` after this leg."""
+        """What all ranks together have left of `index` after this leg, if it has no grouping."""
         cuts = [self.cuts(index.size, rank) for rank in range(self.world)]
         taken = [own.at(min(self.steps, own.size - 1)) for own in cuts]
         if self.deal == "interleaved":
@@ -87,16 +118,31 @@ def shared_order(order: Order) -> tuple[Order, Share]:
     return (order.shared, order.share) if isinstance(order, RankOrder) else (order, Share())
 
 
+def remaining(
+    order: Order,
+    epoch: int,
+    past: Sequence[Leg],
+    leg: Leg,
+    unread: Callable[[int, Leg, Index], Index] = lambda _, leg, rest: leg.unread(rest),
+) -> Index:
+    """What the `past` legs have left of an epoch, for all ranks of `leg` together."""
+    first = past[0] if past else leg
+    blocks, salted = Share(0, first.world, first.deal).blocks, bool(order.salts)
+    rest = shared_order(order)[0].arrange(epoch, blocks=blocks, salted=salted and first.world == 1)
+    for number, earlier in enumerate(past):
+        rest = unread(number, earlier, rest)
+    return rest
+
+
 def plan_steps(order: Order, epoch: int, past: Sequence[Leg], leg: Leg) -> Steps:
     """This rank's batches in `leg`, over what the `past` legs have left of an epoch."""
     shared, share = shared_order(order)
-    if not past:
-        return Steps(
-            order.epoch(epoch), leg.cuts(shared.size, share.rank, order.peers), order.peers
-        )
-    blocks = Share(0, past[0].world, past[0].deal).blocks
-    rest = shared.arrange(epoch, blocks=blocks, salted=bool(order.salts))
-    for earlier in past:
-        rest = earlier.unread(rest)
-    own = rest.through(share.positions(rest.size))
-    return Steps(own, leg.cuts(rest.size, share.rank), share.peers(rest.size))
+    if past:
+        return leg.dealt(remaining(order, epoch, past, leg), share.rank)
+    total, peers = shared.size, order.peers
+    if not order.even:
+        if peers.world != share.world:
+            raise ArgumentError("over a source with parts=, use for_rank once, and last")
+        total = remaining(order, epoch, (), leg).size
+        peers = share.peers(total)
+    return Steps(order.epoch(epoch), leg.cuts(total, share.rank, peers), peers)
