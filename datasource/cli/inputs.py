@@ -20,6 +20,7 @@ from ..sources.cache import CacheDataSource
 from ..sources.csv import CsvDataSource
 from ..storage.naming import INDEX
 from ..storage.opening import StoredRecords
+from . import data_files
 
 _CALLABLE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
@@ -48,25 +49,24 @@ class Kind(NamedTuple):
     """`options` are those of `add_source` that this kind understands."""
 
     name: str
-    matches: Callable[[str], object]
     open: Callable[[argparse.Namespace], Any]
     options: tuple[str, ...] = ()
 
 
-KINDS = [  # The first that matches is taken.
-    Kind("a cache directory", lambda s: os.path.isdir(s) or s.endswith(INDEX), _open_cache),
-    Kind(
-        "a CSV file",
-        lambda s: s.lower().endswith((".csv", ".tsv", ".txt")),
-        _open_csv,
-        ("dtype", "decimal"),
-    ),
-    Kind("module:callable", _CALLABLE.fullmatch, _open_callable),
-]
+KINDS = {
+    "cache": Kind("a cache directory", _open_cache),
+    "CSV": Kind("a CSV file", _open_csv, ("dtype", "decimal")),
+    "HDF5": Kind("HDF5 files", data_files.open_hdf5, ("variable",)),
+    "DeepJetCore": Kind("DeepJetCore files", data_files.open_deepjet),
+    "RETURNN": Kind("RETURNN files", data_files.open_returnn, ("variable",)),
+    "ROOT": Kind("ROOT files", data_files.open_root, data_files.ROOT_OPTIONS),
+    "callable": Kind("module:callable", _open_callable),
+}
 
 
 def _kinds() -> str:
-    return f"{', '.join(kind.name for kind in KINDS[:-1])} or {KINDS[-1].name}"
+    *others, last = (kind.name for kind in KINDS.values())
+    return f"{', '.join(others)} or {last}"
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -95,14 +95,27 @@ def add_source(parser: argparse.ArgumentParser) -> None:
         help="a variable's dtype, as in y=int32; may be repeated",
     )
     group.add_argument("--decimal", choices=".,", metavar="MARK", help="the decimal mark: . or ,")
+    data_files.add_arguments(parser, count)
+
+
+def _recognised(source: str) -> str | None:
+    lower = source.lower()
+    if os.path.isdir(source) or source.endswith(INDEX):
+        return "cache"
+    if lower.endswith((".csv", ".tsv")) or (
+        lower.endswith(".txt") and not data_files.is_list(source)
+    ):
+        return "CSV"
+    return data_files.format_of(source) or ("callable" if _CALLABLE.fullmatch(source) else None)
 
 
 def _kind_of(options: argparse.Namespace) -> Kind:
-    if not (kind := next((kind for kind in KINDS if kind.matches(options.source)), None)):
+    if not (found := _recognised(options.source)):
         problem = f"expected {_kinds()}" if os.path.exists(options.source) else "it does not exist"
         raise ArgumentError(f"{options.source}: {problem}")
-    for option in (option for other in KINDS for option in other.options):
-        if option not in kind.options and getattr(options, option):
+    kind = KINDS[found]
+    for option in (option for other in KINDS.values() for option in other.options):
+        if option not in kind.options and getattr(options, option) not in (None, []):
             raise ArgumentError(f"--{option} does not apply to {kind.name}")
     return kind
 

@@ -48,7 +48,7 @@ def _errors_among(records: Records, index: Indices) -> Iterator[DataSourceError]
 
 def _unreadable_records(records: Records) -> Iterator[DataSourceError]:
     records.schema  # noqa: B018 (Without a readable record, this is the one error.)
-    step = records.slab_records if records.resident else _RECORDS_AT_ONCE
+    step = records.slab_records if records.resident or records.layout else _RECORDS_AT_ONCE
     with Progress("Verifying", records.size, " records") as progress:
         for start in range(0, records.size, step):
             index = np.arange(start, min(start + step, records.size))

@@ -49,12 +49,6 @@ class _MetaFile(Hdf5File):
         return values.view(np.uint8)[start * dataset.row_bytes : stop * dataset.row_bytes]
 
 
-def is_deepjet(path: str) -> bool:
-    """Whether an HDF5 file has DeepJetCore's layout."""
-    with opened(Stamp.of(path)) as root:
-        return "n" in root and "x_listlength" in root
-
-
 def _numbers(path: str, root: h5py.File, name: str) -> tuple[int, ...]:
     node = root.get(name)
     if not isinstance(node, h5py.Dataset) or not 0 < (node.size or 0) <= _MOST_AXES:

@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 
 import datasource as ds
-from datasource.cli import main
 
 from ..csv_files import image_csv, labels_of, picture, write
 from ..helpers import environment
@@ -19,22 +18,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     return tmp_path
-
-
-@pytest.fixture
-def run(capsys):
-    """Runs a command. Gives its output and, if it is to fail, its one line of error after it."""
-
-    def run(command, status=0):
-        try:
-            found = main(command.split())
-        except SystemExit as stop:
-            found = stop.code
-        out, err = capsys.readouterr()
-        assert (found, len(err.splitlines())) == (status, bool(status)), err
-        return out + err
-
-    return run
 
 
 def contents(folder):
