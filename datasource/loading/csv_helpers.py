@@ -14,6 +14,7 @@ from ..sources.csv import CsvDataSource
 from ..sources.library import LibrarySource
 from ..sources.scaling import Normalize, normalized
 from ..sources.view import View
+from ..storage.locations import Options
 from .helpers import iterator_owning
 from .iterator import Callback, DataIterator
 
@@ -40,12 +41,21 @@ class CreateCache:
         seed: int | None = None,
         dtypes: Mapping[str, Any] | None = None,
         decimal: str | None = None,
+        storage_options: Options | None = None,
     ) -> None:
         seed = salt_of(rng) if seed is None else seed  # Only a seed orders what is stored.
         self._source = CsvDataSource(
-            input_csv_filename, shuffle, seed=seed, dtypes=dtypes, decimal=decimal
+            input_csv_filename,
+            shuffle,
+            seed=seed,
+            dtypes=dtypes,
+            decimal=decimal,
+            storage_options=storage_options,
         )
-        self._num_of_threads = num_of_threads
+        self._defaults: dict[str, Any] = {
+            "num_of_threads": num_of_threads,
+            "storage_options": storage_options,
+        }
         self._size, self._variables = self._source.size, self._source.variables
 
     def create(
@@ -62,7 +72,7 @@ class CreateCache:
             prepared(self._source, normalize),
             output_cache_dirname,
             cache_file_name_prefix,
-            **{"num_of_threads": self._num_of_threads, **file_cache},
+            **(self._defaults | file_cache),
         ).close()
 
 
@@ -83,10 +93,22 @@ def data_iterator_csv_dataset(
     seed: int | None = None,
     dtypes: Mapping[str, Any] | None = None,
     decimal: str | None = None,
+    storage_options: Options | None = None,
     **file_cache: Any,
 ) -> DataIterator:
     """`data_iterator` over a `CsvDataSource`."""
-    source = CsvDataSource(uri, shuffle, rng, normalize, seed=seed, dtypes=dtypes, decimal=decimal)
+    source = CsvDataSource(
+        uri,
+        shuffle,
+        rng,
+        normalize,
+        seed=seed,
+        dtypes=dtypes,
+        decimal=decimal,
+        storage_options=storage_options,
+    )
+    if with_file_cache:
+        file_cache["storage_options"] = storage_options
     caches = with_memory_cache, with_file_cache, cache_dir
     ending = epoch_begin_callbacks, epoch_end_callbacks, stop_exhausted
     return iterator_owning(source, batch_size, use_thread, *caches, *ending, **file_cache)

@@ -128,9 +128,10 @@ def data_iterator_cache(
     stop_exhausted: bool = False,
     *,
     seed: int | None = None,
+    **remote: Any,
 ) -> DataIterator:
-    """`data_iterator` over a `CacheDataSource`."""
-    source = CacheDataSource(uri, shuffle, rng, normalize, seed=seed)
+    """`data_iterator` over a `CacheDataSource`, which gets further keywords such as `local_dir`."""
+    source = CacheDataSource(uri, shuffle, rng, normalize, seed=seed, **remote)
     ending = epoch_begin_callbacks, epoch_end_callbacks, stop_exhausted
     return iterator_owning(source, batch_size, use_thread, with_memory_cache, False, None, *ending)
 

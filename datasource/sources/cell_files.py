@@ -14,6 +14,7 @@ import numpy as np
 
 from ..errors import ArgumentError, DataSourceError, describe, whole_number
 from ..memory import Array
+from ..storage.redaction import redacted_url
 from . import file_access
 from .csv_parsing.table import read_grid
 from .images import decode_image, resized
@@ -71,8 +72,9 @@ class Loaders:
         own = self.own.items()
         return Loaders({end: f for end, f in own if any(n.lower().endswith(end) for n in names)})
 
-    def load(self, location: str) -> Any:
-        data, name = file_access.read_bytes(location), location.lower()
+    def load(self, location: str, data: bytes | None = None) -> Any:
+        """`data` is the file's bytes, if they have been read already."""
+        data, name = file_access.read_bytes(location) if data is None else data, location.lower()
         for extension, loader in self.own.items():
             if name.endswith(extension):
                 file: Any = io.BytesIO(data)
@@ -105,6 +107,7 @@ def load_image(
     `shape` resizes it. `normalize` gives 8-bit and 16-bit images as float32 from 0 to 1.
     """
     name = file if isinstance(file, (str, os.PathLike)) else getattr(file, "name", "the image")
+    name = redacted_url(name) if isinstance(name, str) else name
     try:
         if isinstance(file, (str, os.PathLike)):
             image = decode_image(file_access.read_bytes(file_access.located(file)))

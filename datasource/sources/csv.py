@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import ArgumentError, DataSourceError
 from ..records import Records
+from ..storage.locations import Options, is_url
 from . import file_access
 from .csv_editing import EditedRecords, WatchedList
 from .csv_parsing.table import Dtypes, data_rows
@@ -34,6 +35,7 @@ class CsvDataSource(LibrarySource):
 
     A header cell is `name[__index][:label]`, or begins with # for a comment.
     `dtypes` picks variables' dtypes, and `decimal` the decimal mark where it is ambiguous.
+    The file and its cells may be URLs, whose `storage_options` go to fsspec.
     """
 
     __rows: WatchedList | None = None
@@ -49,11 +51,15 @@ class CsvDataSource(LibrarySource):
         seed: int | None = None,
         dtypes: Mapping[str, Any] | None = None,
         decimal: str | None = None,
+        storage_options: Options | None = None,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ArgumentError(f"decimal must be '.' or ',', not {decimal!r}")
-        file = CsvFile.open(file_access.located(filename), _checked_dtypes(dtypes), decimal)
-        self._filename = self._original_source_uri = os.fspath(filename)
+        location = file_access.located(filename, storage_options)
+        file = CsvFile.open(location, _checked_dtypes(dtypes), decimal, storage_options)
+        self._filename = self._original_source_uri = (
+            str(location) if is_url(filename) else os.fspath(filename)
+        )
         self._normalize = normalize
         self.__file = file.lightened()
         super().__init__(View.natural(self.__records(file)), shuffle, rng, seed)

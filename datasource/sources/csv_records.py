@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,9 @@ from ..records import EVERYTHING, Attachment, Records, Request, spread
 from ..schema import Schema, Variable
 from ..skipping import read_skipping
 from ..stacking import Stack, to_array, variable_for
+from ..storage.faults import RemoteError
+from ..storage.locations import Options
+from ..storage.redaction import redacted_url
 from . import file_access
 from .array import variable_of
 from .cell_files import Loaders, explain
@@ -38,6 +41,8 @@ _QUICK_FILE_SECONDS = 200e-6
 def _read_text(location: str) -> Text:
     try:
         return Text(location, file_access.read_bytes(location))
+    except RemoteError:
+        raise
     except OSError as error:
         raise CsvError(f"{location}: {explain(error)}") from error
 
@@ -52,16 +57,19 @@ class CsvFile:
     header: Header
     dtypes: Dtypes
     loaders: Loaders
+    options: Options | None = field(default=None, repr=False)
 
     @classmethod
-    def open(cls, location: str, dtypes: Dtypes, decimal: str | None) -> CsvFile:
+    def open(
+        cls, location: str, dtypes: Dtypes, decimal: str | None, options: Options | None = None
+    ) -> CsvFile:
         text, loaders = _read_text(location), Loaders.current()
         header = read_header(text, loaders.extensions, decimal)
         if unknown := [name for name in dtypes if name not in header.variables]:
             raise ArgumentError(
                 f"dtypes names {unknown[0]!r}, but {location} has {tuple(header.variables)}"
             )
-        return cls(location, text, checksum(text.data), header, dtypes, loaders)
+        return cls(location, text, checksum(text.data), header, dtypes, loaders, options)
 
     def with_text(self, text: Text) -> CsvFile:
         header = read_header(text, self.loaders.extensions, ".")
@@ -96,7 +104,8 @@ class CsvRecords(Records):
         text = file.text()
         self._table = read_table(text, file.header, file.dtypes, file.loaders.extensions)
         self._file, self._name = file.lightened(), text.name
-        self._folder = file_access.folder_of(file.location)
+        self._folder = file_access.Folder(file.location, file.options)
+        self._far = any(map(self._folder.is_far, self._table.files.values()))
         self._loaders = file.loaders.needed_for(
             [cell for cells in self._table.files.values() for cell in cells]
         )
@@ -119,9 +128,10 @@ class CsvRecords(Records):
         """The first readable record fixes a variable's dtype."""
         failures = []
         for record in range(min(self.size, _SCHEMA_RECORDS)):
+            downloaded = self._downloaded(name, [record])
             try:
                 with self._exclusion(EVERYTHING):
-                    return variable_for(name, self._load(name, record))
+                    return variable_for(name, self._load(name, record, downloaded))
             except RecordError as error:  # It is reported when somebody asks for that record.
                 failures.append(error)
         raise failures[0]
@@ -148,14 +158,24 @@ class CsvRecords(Records):
         line, column = int(self._table.lines[record]), columns[part]
         cell = self._table.files[name][record * len(columns) + part]
         where = place(self._name, line, column, header.cells[column])
-        return RecordError(record, f"{where}: {cell!r}: {explain(error)}")
+        return RecordError(record, f"{where}: {redacted_url(cell)!r}: {explain(error)}")
 
-    def _load(self, name: str, record: int) -> Any:
-        width, dtype = len(self._file.header.variables[name]), self._file.dtypes.get(name)
+    def _cells(self, name: str, record: int) -> Sequence[str]:
+        width = len(self._file.header.variables[name])
+        return self._table.files[name][record * width : (record + 1) * width]
+
+    def _downloaded(self, name: str, records: list[int]) -> Mapping[str, bytes | None]:
+        """A server that fails is no fault of a record, which `on_error="skip"` would leave out."""
+        if not self._far:
+            return {}
+        return self._folder.downloaded([cell for n in records for cell in self._cells(name, n)])
+
+    def _load(self, name: str, record: int, downloaded: Mapping[str, bytes | None]) -> Any:
+        dtype = self._file.dtypes.get(name)
         values: list[Any] = []
         try:
-            for cell in self._table.files[name][record * width : (record + 1) * width]:
-                value = self._loaders.load(file_access.referenced(self._folder, cell))
+            for cell in self._cells(name, record):
+                value = self._loaders.load(self._folder.referenced(cell), downloaded.get(cell))
                 value = value if type(value) is np.ndarray else to_array(value)
                 value = value if dtype is None else cast(value, dtype)
                 if values and (value.dtype, value.shape) != (values[0].dtype, values[0].shape):
@@ -164,7 +184,7 @@ class CsvRecords(Records):
                 values.append(value)
         except Exception as error:
             raise self._failure(name, record, len(values), error) from error
-        return values[0] if width == 1 else np.stack(values)
+        return values[0] if len(values) == 1 else np.stack(values)
 
     def _exclusion(self, request: Request) -> Mutex | nullcontext[None]:
         if self.user_code:
@@ -176,12 +196,13 @@ class CsvRecords(Records):
         name, stack = variable.name, Stack(variable)
         for start in range(0, len(records), _FILES_IN_A_TURN):
             group = records[start : start + _FILES_IN_A_TURN]
+            downloaded = self._downloaded(name, group)
             with self._exclusion(request):
                 began = time.perf_counter()
                 for record in group:
                     if request.stop.is_set():
                         raise StoppedError
-                    value = self._load(name, record)
+                    value = self._load(name, record, downloaded)
                     try:
                         stack.add(value)
                     except (TypeError, ValueError) as error:
@@ -199,10 +220,7 @@ class CsvRecords(Records):
         ]
 
     def identity(self) -> Any:
-        stamps = [
-            digest([file_access.stamp(file_access.referenced(self._folder, c)) for c in cells])
-            for cells in self._table.files.values()
-        ]
+        stamps = [digest(self._folder.stamps(cells)) for cells in self._table.files.values()]
         dtypes = {name: str(dtype) for name, dtype in self._file.dtypes.items()}
         return ["csv", self._file.checksum, self._file.header.decimal, dtypes, stamps]
 

@@ -152,7 +152,7 @@ class Location:
             other = Location.of(reference)
             ours, theirs = (own.url.partition("://")[0] for own in (self, other))
             if "::" in reference or theirs not in (ours, *_NETWORK_SCHEMES):
-                raise RemoteError(f"a remote file may not refer to {other}")
+                raise ArgumentError(f"a remote file may not refer to {other}")
             depth = 3 if self.is_web else 1  # Other buckets are behind the same endpoint.
             near = str(self).split("/")[:depth] == str(other).split("/")[:depth]
             return replace(other, options=self.options) if near else other
@@ -160,7 +160,7 @@ class Location:
         folders, names = path.rstrip("/").split("/"), posixpath.normpath(reference).split("/")
         ups = names.count("..")
         if re.match(r"/|[a-zA-Z]:/", reference) or "::" in reference or ups >= len(folders):
-            raise RemoteError("a remote file may only refer to relative paths and to URLs")
+            raise ArgumentError("a remote file may only refer to relative paths and to URLs")
         folder = scheme + mark + "/".join(folders[: len(folders) - ups])
         return replace(self, url=f"{folder}/{parts[1]}") / "/".join(names[ups:])
 
