@@ -10,10 +10,11 @@ from typing import Any
 
 from ..errors import ArgumentError
 from ..sources.paths import Stamp, expand_paths
+from ..storage.locations import is_url
 
 ROOT_OPTIONS = ("tree", "group", "truth", "undefined", "limit", "missing")
 
-_DATA_NAME = re.compile(r".*\.(h5|hdf5?|z|meta|root)", re.IGNORECASE)
+DATA_NAME = re.compile(r".*\.(h5|hdf5?|z|meta|root)", re.IGNORECASE)
 _GROUP = re.compile(r"(?:([^=]+)=)?([^=:]+)(?::(\d*)(?::(\w+))?)?")
 _HEAD_BYTES = 1 << 16
 
@@ -29,12 +30,12 @@ def is_list(source: str) -> bool:
         return False
     lines = map(str.strip, _head(source).replace(b"\0", b"").decode("ascii", "ignore").splitlines())
     first = next((line for line in lines if line and not line.startswith("#")), "")
-    return bool(_DATA_NAME.fullmatch(first))
+    return bool(DATA_NAME.fullmatch(first))
 
 
 def format_of(source: str) -> str | None:
     """The format of the first file that a path, a glob or a list names, by its content."""
-    if not os.path.exists(source) and not {*"*?["} & {*source} and "://" not in source:
+    if not os.path.exists(source) and not {*"*?["} & {*source} and not is_url(source):
         return None
     import h5py
 
@@ -44,7 +45,7 @@ def format_of(source: str) -> str | None:
     local = os.path.isfile(path)
     if path.lower().endswith(".root") or (local and _head(path).startswith(b"root\0")):
         return "ROOT"
-    if not _DATA_NAME.fullmatch(path) and local and not h5py.is_hdf5(path):
+    if not DATA_NAME.fullmatch(path) and local and not h5py.is_hdf5(path):
         return None
     with opened(Stamp.of(path)) as root:
         if "n" in root and "x_listlength" in root:

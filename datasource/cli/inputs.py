@@ -18,6 +18,7 @@ from ..records import Records
 from ..sources.adapting import view_of
 from ..sources.cache import CacheDataSource
 from ..sources.csv import CsvDataSource
+from ..storage.locations import is_url
 from ..storage.naming import INDEX
 from ..storage.opening import StoredRecords
 from . import data_files
@@ -99,13 +100,15 @@ def add_source(parser: argparse.ArgumentParser) -> None:
 
 
 def _recognised(source: str) -> str | None:
-    lower = source.lower()
+    lower = (source.partition("?")[0] if is_url(source) else source).lower()
     if os.path.isdir(source) or source.endswith(INDEX):
         return "cache"
     if lower.endswith((".csv", ".tsv")) or (
         lower.endswith(".txt") and not data_files.is_list(source)
     ):
         return "CSV"
+    if is_url(source) and "*" not in lower and not data_files.DATA_NAME.fullmatch(lower):
+        return "cache"
     return data_files.format_of(source) or ("callable" if _CALLABLE.fullmatch(source) else None)
 
 

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
+from ..storage.redaction import redacted
+
 
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -18,7 +20,7 @@ def say(line: str = "", stream: TextIO | None = None) -> None:
 
 
 def complain(message: str, kind: str = "error") -> None:
-    say(f"datasource: {kind}: {message}", sys.stderr)
+    say(f"datasource: {kind}: {redacted(message)}", sys.stderr)
 
 
 def say_table(rows: Iterable[Sequence[object]]) -> None:

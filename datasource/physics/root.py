@@ -11,6 +11,7 @@ from ..errors import ArgumentError, DataSourceError, whole_number
 from ..sources.library import LibrarySource
 from ..sources.paths import Paths, Stamp, expand_paths
 from ..sources.view import View
+from ..storage.locations import Options
 from .root_groups import Group, Unit, branch_names, group_of, truth_of
 from .root_records import Block, Conversion, RootRecords, Trees
 from .root_trees import Tree
@@ -66,8 +67,9 @@ class RootDataSource(LibrarySource):
         limit: int | None = None,
         missing: float | None = None,
         seed: int | None = None,
+        storage_options: Options | None = None,
     ) -> None:
-        files, trees = expand_paths(paths), Trees(tree)
+        files, trees = expand_paths(paths, storage_options), Trees(tree)
         limit = None if limit is None else whole_number("limit", limit)
         self.__groups = _groups(trees.of(Stamp.of(files[0])), groups, missing)
         self.__truth = [] if truth is None else [truth_of(truth)]

@@ -33,19 +33,18 @@ class _Bytes(threading.local):
 
     closed = False
 
-    def __init__(self, path: str) -> None:
-        self._path, self._position = path, 0
+    def __init__(self, stamp: Stamp) -> None:
+        self._stamp, self._position = stamp, 0
 
     def seek(self, position: int) -> None:
         self._position = position
 
     def read(self, size: int) -> bytes:
-        with open(self._path, "rb") as file:
-            file.seek(self._position)
-            return file.read(size)
+        end = min(self._position + size, self._stamp.size)
+        return self._stamp.read(min(self._position, end), end)
 
     def __repr__(self) -> str:
-        return self._path
+        return self._stamp.path
 
 
 class Tree:
@@ -54,7 +53,7 @@ class Tree:
     def __init__(self, stamp: Stamp, name: str | None) -> None:
         self.stamp, uproot = stamp, _uproot()
         with self._reading("it cannot be read as a ROOT file"):
-            file = uproot.open(_Bytes(stamp.path), array_cache=None, use_threads=False)
+            file = uproot.open(_Bytes(stamp), array_cache=None, use_threads=False)
             self._tree = file[self._chosen(file, name)]
         self.entries = int(self._tree.num_entries)
 

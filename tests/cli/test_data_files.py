@@ -88,9 +88,21 @@ def test_returnns_own_file(run):
         ("info 0000.h5 --variable z", 1, "no dataset or group 'z'"),
         ("info 0000.h5 --limit 0", 1, "--limit does not apply to HDF5 files"),
         ("info a.root --group a,b", 2, "expected NAME=BRANCH"),
+        ("info a.h5 memory://me:secret@store/a.h5", 2, "arguments: memory://store/a.h5"),
     ],
 )
 def test_errors(run, command, status, message):
     Path("broken.h5").write_text("<html>")
     Path("files.txt").write_text("0000.h5\nlost.h5\n")
     assert message in run(command, status)
+
+
+def test_urls(run, tmp_path):
+    fsspec = pytest.importorskip("fsspec")
+    store = f"memory://{tmp_path.name}"
+    fsspec.filesystem("memory").put_file("0001.h5", f"{store}/a.h5")
+    assert_handles(run, f"{store}/a.h5", ds.Hdf5DataSource("0001.h5"))
+    ds.copy_cache("cache", f"{store}/cache")
+    assert json.loads(run(f"info {store}/cache --json"))["records"] == 4
+    assert run(f"show {store}/cache") == run("show cache")
+    assert "4 records" in run(f"verify {store}/cache")

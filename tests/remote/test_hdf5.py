@@ -69,3 +69,11 @@ def test_errors_and_manifests_have_no_credentials(web, tmp_path):
     with pytest.raises(ds.DataSourceError, match="has no dataset") as caught:
         ds.Hdf5DataSource(url, ["z"])
     assert "hunter" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_root_file(web):
+    uproot = pytest.importorskip("uproot")
+    with uproot.recreate(web.root / "jets.root") as file:
+        file.mktree("tree", {"pt": np.float32}).extend({"pt": np.arange(9, dtype=np.float32)})
+    source = ds.RootDataSource(f"{web.url}/jets.root", groups={"x": ["pt"]})
+    assert next(iter(ds.Loader(source, 9)))["x"].ravel().tolist() == list(range(9))
