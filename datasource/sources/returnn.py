@@ -20,11 +20,12 @@ from ..memory import Array, Indices, as_bytes, offsets
 from ..records import Records, Request
 from ..schema import Schema, Variable
 from ..storage.blocks import LoadedBlocks, distinct
+from ..storage.locations import Options
 from ..storage.mapping import Region
 from ..storage.reading import loaded_budget
 from ..storage.tiles import Tiles
 from .library import LibrarySource
-from .paths import Paths, Stamp, expand_paths
+from .paths import Paths, Stamp, expand_paths, is_remote
 from .returnn_files import Contents, Frames, contents_of, map_into, opened
 from .view import View
 
@@ -165,7 +166,8 @@ class ReturnnRecords(Records):
         self._layout = _layout(files, max(1, min(block_size, window // 2048)), window)
         self.size, self.dims = self._layout.blocks.size, files[0].dims
         self.labels = {name: own for file in files for name, own in file.labels.items()}
-        region = Region.reserve([file.stamp.size for file in files], [0] * len(files), 1)
+        sizes = [file.stamp.size for file in files]
+        region = None if is_remote(stamps) else Region.reserve(sizes, [0] * len(files), 1)
         self._values = [self._values_of(files, n, region) for n in range(len(variables))]
         self._resident = not any(isinstance(own, _Loaded) for own in self._values)
         self._unread = np.ones(len(self._layout.blocks), bool)
@@ -258,10 +260,11 @@ class ReturnnDataSource(LibrarySource):
         shuffle: bool = False,
         rng: Any = None,
         seed: int | None = None,
+        storage_options: Options | None = None,
     ) -> None:
         if variables is not None and (isinstance(variables, str) or not variables):
             raise ArgumentError(f"variables must be a list of names, not {variables!r}")
-        stamps = [Stamp.of(path) for path in expand_paths(paths)]
+        stamps = [Stamp.of(path) for path in expand_paths(paths, storage_options)]
         sizes = config.value("block_size"), config.value("shuffle_window")
         records = ReturnnRecords(stamps, None if variables is None else list(variables), *sizes)
         self.dims: dict[str, int] = records.dims

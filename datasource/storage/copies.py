@@ -6,7 +6,6 @@ checksum, so a torn, overwritten or lost unit is simply fetched again.
 
 from __future__ import annotations
 
-import mmap
 import os
 import struct
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ from ..configuration import config
 from ..hashing import checksum
 from ..memory import Array, Indices, offsets
 from .directory import reporting
+from .mapping import Region
 from .staging import Claim, Needs, turn
 from .units import Units
 
@@ -91,8 +91,15 @@ class Mirror(_Copy):
         super().__init__(claim, units)
         self.addresses = _addresses(units, row_bytes)[0]
         with reporting(claim.path):
-            mapping = mmap.mmap(self._file.fileno(), claim.size, access=mmap.ACCESS_READ)
-        self.memory = np.frombuffer(mapping, np.uint8)
+            self._region = Region([claim.size], [0], 1)
+            self._region.add(0, self._file.fileno())
+        self.memory = self._region.memory
+
+    def will_need(self, strip: int, blocks: Indices) -> None:
+        """Have the kernel start reading blocks that are already in the file."""
+        sizes = self._units.strips[strip].sizes
+        for block in blocks.tolist():
+            self._region.will_need(int(self.addresses[strip][block]), int(sizes[block]))
 
     def _places(self, unit: int) -> list[tuple[int, int]]:
         strips = self._units.strips

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
@@ -15,7 +16,7 @@ from ..order.ranks import launched_as
 from ..progress import Progress
 from .directory import Directory, reporting
 from .extras import optional
-from .faults import RemoteError
+from .faults import MissingError, RemoteError
 from .locations import Location, Options, is_url
 from .naming import token
 from .staging import turn
@@ -73,6 +74,8 @@ def _save(source: Location, target: Path) -> None:
     begin(None)
     try:
         source.save(target, callback)
+    except MissingError as error:  # As an OSError, it would pass for one of the local file.
+        raise RemoteError(str(error)) from None
     finally:
         bars[0].__exit__()
 
@@ -89,20 +92,36 @@ def _fetch(source: Location, path: Path, checksum: tuple[str, str] | None) -> No
         scratch.unlink(missing_ok=True)
 
 
-def _origin_file(path: Path) -> Path:
-    return path.with_name(f".{digest(path.name)}.origin")
-
-
 def _default_path(source: Location) -> Path:
-    """The URL's file name in the data home, or in a subfolder if another URL has that name."""
     name = unquote(source.name) if source.is_web else source.name
     if name in ("", ".", "..") or re.search(r"[/\\\0]", name):
         raise ArgumentError(f"{source} does not end in a file name; give output_file")
-    path, origin = Path(get_data_home()) / name, digest(source.identity)
-    with turn(_origin_file(path).with_suffix(".lock"), _PATIENCE):
-        if not _origin_file(path).exists():
-            _origin_file(path).write_text(origin)
-        return path if _origin_file(path).read_text() == origin else path.parent / origin / name
+    return Path(get_data_home()) / name
+
+
+def _provide(
+    source: Location, path: Path, overwrite: bool, checksum: tuple[str, str] | None
+) -> None:
+    path.parent.mkdir(exist_ok=True)
+    if overwrite or not path.exists():
+        _fetch(source, path, checksum)
+    elif problem := _mismatch(path, checksum):
+        raise RemoteError(f"{path}: {problem}; delete it, or pass allow_overwrite=True")
+
+
+def _provide_by_name(
+    source: Location, path: Path, overwrite: bool, checksum: tuple[str, str] | None
+) -> Path:
+    """Use `path` unless another URL's file is there. A note beside it says whose it is."""
+    note = path.with_name(f".{digest(path.name)}.origin")
+    origin = note.read_text() if note.exists() and path.exists() else None
+    if origin not in (None, source.identity):
+        path = path.parent / source.identity / path.name
+    _provide(source, path, overwrite, checksum)
+    if origin is None:
+        with suppress(OSError):  # The data home may be shared and read-only.
+            note.write_text(source.identity)
+    return path
 
 
 def download(
@@ -125,12 +144,12 @@ def download(
         Location.of(url, storage_options),
         _parse_checksum(checksum) if checksum else None,
     )
-    with reporting(Path(output_file or get_data_home())):
-        path = Path(output_file).expanduser() if output_file else _default_path(source)
+    path = Path(output_file).expanduser() if output_file else _default_path(source)
+    with reporting(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with turn(path.with_name(f".{digest(path.name)}.download.lock"), _PATIENCE):
-            if allow_overwrite or not path.exists():
-                _fetch(source, path, expected)
-            elif problem := _mismatch(path, expected):
-                raise RemoteError(f"{path}: {problem}; delete it, or pass allow_overwrite=True")
+        with turn(path.with_name(f".{digest(path.name)}.lock"), _PATIENCE):
+            if output_file:
+                _provide(source, path, allow_overwrite, expected)
+            else:
+                path = _provide_by_name(source, path, allow_overwrite, expected)
         return path.open("rb") if open_file else None

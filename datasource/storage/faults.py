@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..configuration import config
 from ..errors import DataSourceError, DataSourceWithFileCacheError, describe
@@ -112,10 +112,17 @@ def retried(action: Callable[[], _Result], stop: threading.Event | None = None) 
     tenacity, deadline = optional("tenacity", "remote"), config.value("remote_deadline")
     stop = stop or threading.Event()
     pause = tenacity.wait_random_exponential(_FIRST_PAUSE, _LONGEST_PAUSE)
+    failures: list[float] = []
+
+    def time_left(state: Any) -> float:
+        """It counts from the first failure, which may come late in a long transfer."""
+        failures.append(state.seconds_since_start)
+        return float(deadline - (failures[-1] - failures[0]))
+
     retrying = tenacity.Retrying(
         sleep=stop.wait,
-        stop=tenacity.stop_after_delay(deadline) | tenacity.stop_when_event_set(stop),
-        wait=lambda state: max(0, min(pause(state), deadline - state.seconds_since_start)),
+        stop=lambda state: stop.is_set() or time_left(state) <= 0,
+        wait=lambda state: max(0, min(pause(state), time_left(state))),
         retry=tenacity.retry_if_exception(may_pass),
         reraise=True,
     )

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Any
 
-from ..columns import Column
+from ..columns import Column, merge
 from ..concurrency import cores
 from ..configuration import config
 from ..hashing import checksum, digest
-from ..layout import Bounds, Layout
+from ..layout import Bounds, Layout, groups
 from ..memory import Indices
 from ..records import Records, Request
 from ..schema import Schema, Variable
@@ -72,6 +72,19 @@ class BlockRecords(Records):
         return arrays
 
     def _read(self, index: Indices, request: Request) -> list[Column]:
+        """However scattered a read is, it holds no more than about two windows of blocks."""
+        layout, windows = self._layout, self.layout.windows
+        if windows <= 2 or self.resident:
+            return self._read_together(index, request)
+        blocks = layout.blocks.find(index)
+        needed, most = distinct(blocks), 2 * len(layout.blocks) // windows + 2
+        if len(needed) <= most:
+            return self._read_together(index, request)
+        places = [where for _, where in groups(needed.searchsorted(blocks) // most)]
+        pieces = [self._read_together(index[where], request) for where in places]
+        return [merge(parts, places, request.allocate) for parts in zip(*pieces, strict=True)]
+
+    def _read_together(self, index: Indices, request: Request) -> list[Column]:
         arrays, places = self._open_arrays(), self._places(index)
         return [arrays[n].read(places, request.allocate) for n in request.numbers(self._schema)]
 

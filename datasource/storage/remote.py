@@ -67,7 +67,7 @@ class _Filling:
 
 class _MirroredBlocks(FixedBlocks):
     def __init__(self, filling: _Filling, strip: int) -> None:
-        self._filling, self._units = filling, filling.units.of[strip]
+        self._filling, self._strip, self._units = filling, strip, filling.units.of[strip]
         self.memory, self.addresses = filling.mirror.memory, filling.mirror.addresses[strip]
         self.ready = False
 
@@ -83,6 +83,7 @@ class _MirroredBlocks(FixedBlocks):
             self.ready = bool(self._filling.done[self._units[0] : self._units[-1] + 1].all())
 
     def read_ahead(self, blocks: Indices) -> None:
+        self._filling.mirror.will_need(self._strip, blocks[self._filling.done[self._units[blocks]]])
         self._filling.fetchers.ahead(self._missing(blocks))
 
 

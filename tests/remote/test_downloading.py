@@ -40,6 +40,13 @@ def test_urls_with_one_base_name_do_not_collide(web, url):
     assert [read(own) for own in (url, f"{web.url}/other/data.bin", url)] == [DATA, b"other", DATA]
 
 
+def test_a_failed_download_does_not_take_the_name(web, url):
+    with pytest.raises(ds.DataSourceError, match=f"^{web.url}/typo/data.bin: the file is missing"):
+        ds.download(f"{web.url}/typo/data.bin")
+    ds.download(url, open_file=False)
+    assert Path(ds.get_data_home(), "data.bin").read_bytes() == DATA
+
+
 def test_faults_are_retried_and_leave_no_half_file(web, url, tmp_path):
     target = tmp_path / "new" / "out.bin"
     web.faults += ["cut", 503]

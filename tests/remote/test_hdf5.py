@@ -8,7 +8,9 @@ import pytest
 
 import datasource as ds
 
+from ..contract import loader, stream
 from ..helpers import configure
+from ..sources import test_returnn
 from .data import BYTES, SIZE, checked_epoch, noise
 
 ALL = list(range(SIZE))
@@ -77,3 +79,10 @@ def test_a_root_file(web):
         file.mktree("tree", {"pt": np.float32}).extend({"pt": np.arange(9, dtype=np.float32)})
     source = ds.RootDataSource(f"{web.url}/jets.root", groups={"x": ["pt"]})
     assert next(iter(ds.Loader(source, 9)))["x"].ravel().tolist() == list(range(9))
+
+
+def test_a_returnn_file(web):
+    test_returnn.write(web.root / "speech.hdf", [test_returnn.sequence(n) for n in range(20)])
+    local, remote = (ds.ReturnnDataSource(f"{at}/speech.hdf") for at in (web.root, web.url))
+    assert stream(loader(remote)) == stream(loader(local))
+    assert remote.size == 20
