@@ -12,6 +12,7 @@ from typing import NoReturn
 from .. import __version__
 from ..errors import DataSourceError, describe
 from . import convert, info, settings, show, verify
+from .inputs import locate_urls
 from .output import complain
 
 _COMMANDS = {"convert": convert, "info": info, "verify": verify, "show": show, "config": settings}
@@ -39,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
 def _run(options: argparse.Namespace) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: complain(str(message), "warning")
+        locate_urls(options)
         status: int = options.run(options)
     sys.stdout.flush()
     return status

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import ArgumentError
 from ..sources.paths import Stamp, expand_paths
-from ..storage.locations import is_url
+from ..storage.locations import Options, is_url
 
 ROOT_OPTIONS = ("tree", "group", "truth", "undefined", "limit", "missing")
 
@@ -20,20 +20,20 @@ _HEAD_BYTES = 1 << 16
 
 
 def _head(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(_HEAD_BYTES)
+    stamp = Stamp.of(path)
+    return stamp.read(0, min(stamp.size, _HEAD_BYTES))
 
 
 def is_list(source: str) -> bool:
     """Whether a file begins with the path of a data file, as no CSV's header does."""
-    if not os.path.isfile(source):
+    if not (is_url(source) or os.path.isfile(source)):
         return False
     lines = map(str.strip, _head(source).replace(b"\0", b"").decode("ascii", "ignore").splitlines())
     first = next((line for line in lines if line and not line.startswith("#")), "")
     return bool(DATA_NAME.fullmatch(first))
 
 
-def format_of(source: str) -> str | None:
+def format_of(source: str, storage_options: Options) -> str | None:
     """The format of the first file that a path, a glob or a list names, by its content."""
     if not os.path.exists(source) and not {*"*?["} & {*source} and not is_url(source):
         return None
@@ -41,7 +41,7 @@ def format_of(source: str) -> str | None:
 
     from ..sources.hdf5_opening import opened
 
-    path = expand_paths(source)[0]
+    path = expand_paths(source, storage_options)[0]
     local = os.path.isfile(path)
     if path.lower().endswith(".root") or (local and _head(path).startswith(b"root\0")):
         return "ROOT"
@@ -56,19 +56,21 @@ def format_of(source: str) -> str | None:
 def open_hdf5(options: argparse.Namespace) -> Any:
     from ..sources.hdf5 import Hdf5DataSource
 
-    return Hdf5DataSource(options.source, options.variable)
+    return Hdf5DataSource(options.source, options.variable, storage_options=options.storage_options)
 
 
 def open_returnn(options: argparse.Namespace) -> Any:
     from ..sources.returnn import ReturnnDataSource
 
-    return ReturnnDataSource(options.source, options.variable)
+    return ReturnnDataSource(
+        options.source, options.variable, storage_options=options.storage_options
+    )
 
 
 def open_deepjet(options: argparse.Namespace) -> Any:
     from ..physics import DeepJetDataSource
 
-    return DeepJetDataSource(options.source)
+    return DeepJetDataSource(options.source, storage_options=options.storage_options)
 
 
 def _by_name(flag: str, pairs: list[tuple[str, Any]] | None) -> dict[str, Any] | None:
@@ -89,6 +91,7 @@ def open_root(options: argparse.Namespace) -> Any:
         undefined=options.undefined or (),
         limit=options.limit,
         missing=options.missing,
+        storage_options=options.storage_options,
     )
 
 

@@ -10,8 +10,7 @@ from ..columns import TEXT
 from ..hashing import digest
 from ..records import Records
 from ..schema import Variable
-from ..storage.opening import StoredRecords
-from .inputs import add_source, as_cache, opened_records
+from .inputs import Cache, add_source, as_cache, opened_records
 from .output import say, say_table, size_text
 
 
@@ -25,8 +24,8 @@ def _variable_facts(variable: Variable) -> dict[str, Any]:
     return {"name": variable.name, "dtype": dtype, "shape": list(variable.shape)}
 
 
-def _cache_facts(cache: StoredRecords) -> dict[str, Any]:
-    chunks, manifest = cache.inner.files.chunks, cache.manifest
+def _cache_facts(cache: Cache) -> dict[str, Any]:
+    chunks, manifest = cache.files.chunks, cache.manifest
     return {
         "written_by": "datasource" if manifest else "nnabla",
         "format": chunks[0].name.rpartition(".")[2].lower(),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import json
 import os
 import re
 import sys
@@ -18,21 +19,31 @@ from ..records import Records
 from ..sources.adapting import view_of
 from ..sources.cache import CacheDataSource
 from ..sources.csv import CsvDataSource
-from ..storage.locations import is_url
+from ..storage.files import ChunkFiles
+from ..storage.locations import Location, Options, Url, is_url
+from ..storage.manifest import Manifest
 from ..storage.naming import INDEX
 from ..storage.opening import StoredRecords
+from ..storage.remote import RemoteRecords
 from . import data_files
 
 _CALLABLE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
 
 def _open_csv(options: argparse.Namespace) -> Any:
-    return CsvDataSource(options.source, dtypes=dict(options.dtype), decimal=options.decimal)
+    return CsvDataSource(
+        options.source,
+        dtypes=dict(options.dtype),
+        decimal=options.decimal,
+        storage_options=options.storage_options,
+    )
 
 
 def _open_cache(options: argparse.Namespace) -> Any:
     folder, name = os.path.split(options.source)
-    return CacheDataSource(folder if name == INDEX else options.source)
+    if isinstance(options.source, Url):
+        folder = Url.of(options.source.location.parent)
+    return CacheDataSource(folder if name == INDEX else options.source, local_dir="")
 
 
 def _open_callable(options: argparse.Namespace) -> Any:
@@ -77,6 +88,26 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, dtype
 
 
+class _StorageOption(argparse.Action):
+    def __call__(self, parser: Any, options: Any, text: Any, flag: str | None = None) -> None:
+        key, equals, value = text.partition("=")
+        if not (key and equals):  # The text is not shown, since it may be a secret.
+            raise argparse.ArgumentError(self, "expected KEY=VALUE")
+        if value in ("true", "false") or value.startswith("{"):
+            try:
+                value = json.loads(value)
+            except ValueError:
+                raise argparse.ArgumentError(self, f"the value of {key} is not JSON") from None
+        options.storage_options = options.storage_options | {key: value}
+
+
+def locate_urls(options: argparse.Namespace) -> None:
+    """Give SOURCE and DEST their options if they are URLs, and make them fit to print."""
+    for name in ("source", "destination"):
+        if is_url(text := getattr(options, name, "")):
+            setattr(options, name, Url.of(Location.of(text, options.storage_options)))
+
+
 def count(text: str) -> int:
     """An argument that is a whole number."""
     if not text.isdecimal():
@@ -85,7 +116,15 @@ def count(text: str) -> int:
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help=_kinds())
+    parser.add_argument("source", metavar="SOURCE", help=f"{_kinds()}; paths may be URLs")
+    parser.add_argument(
+        "--storage-option",
+        dest="storage_options",
+        action=_StorageOption,
+        default={},
+        metavar="KEY=VALUE",
+        help="an fsspec option for URLs, as in anon=true; may be repeated",
+    )
     group = parser.add_argument_group("CSV files")
     group.add_argument(
         "--dtype",
@@ -99,21 +138,24 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     data_files.add_arguments(parser, count)
 
 
-def _recognised(source: str) -> str | None:
-    lower = (source.partition("?")[0] if is_url(source) else source).lower()
+def _recognised(source: str, storage_options: Options) -> str | None:
+    lower = source.lower()
     if os.path.isdir(source) or source.endswith(INDEX):
         return "cache"
     if lower.endswith((".csv", ".tsv")) or (
         lower.endswith(".txt") and not data_files.is_list(source)
     ):
         return "CSV"
-    if is_url(source) and "*" not in lower and not data_files.DATA_NAME.fullmatch(lower):
+    files = "*" in lower or lower.endswith(".txt") or data_files.DATA_NAME.fullmatch(lower)
+    if is_url(source) and not files:
         return "cache"
-    return data_files.format_of(source) or ("callable" if _CALLABLE.fullmatch(source) else None)
+    return data_files.format_of(source, storage_options) or (
+        "callable" if _CALLABLE.fullmatch(source) else None
+    )
 
 
 def _kind_of(options: argparse.Namespace) -> Kind:
-    if not (found := _recognised(options.source)):
+    if not (found := _recognised(options.source, options.storage_options)):
         problem = f"expected {_kinds()}" if os.path.exists(options.source) else "it does not exist"
         raise ArgumentError(f"{options.source}: {problem}")
     kind = KINDS[found]
@@ -140,5 +182,16 @@ def opened_records(options: argparse.Namespace) -> Iterator[Records]:
         yield view_of(source).numbered
 
 
-def as_cache(records: Records) -> StoredRecords | None:
-    return records if isinstance(records, StoredRecords) else None
+class Cache(NamedTuple):
+    """Without a manifest it is nnabla's."""
+
+    files: ChunkFiles
+    manifest: Manifest | None
+
+
+def as_cache(records: Records) -> Cache | None:
+    if isinstance(records, RemoteRecords):
+        return Cache(records.files, records.manifest)
+    if isinstance(records, StoredRecords):
+        return Cache(records.inner.files, records.manifest)
+    return None

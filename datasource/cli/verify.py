@@ -12,9 +12,7 @@ from ..errors import DamagedCacheError, DataSourceError, RecordError
 from ..memory import Indices
 from ..progress import Progress
 from ..records import Records
-from ..storage.opening import StoredRecords
-from ..storage.redaction import redacted_url
-from .inputs import add_source, as_cache, opened_records
+from .inputs import Cache, add_source, as_cache, opened_records
 from .output import complain, counted, say
 
 _MOST_PROBLEMS = 100
@@ -25,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source(parser)
 
 
-def _damaged_chunks(cache: StoredRecords) -> Iterator[DataSourceError]:
-    files = cache.inner.files
+def _damaged_chunks(cache: Cache) -> Iterator[DataSourceError]:
+    files = cache.files
     with Progress("Verifying", sum(chunk.size for chunk in files.chunks), "B") as progress:
         for number, chunk in enumerate(files.chunks):
             try:
@@ -62,14 +60,13 @@ def run(options: argparse.Namespace) -> int:
         cache = as_cache(records)
         problems = _damaged_chunks(cache) if cache else _unreadable_records(records)
         found = list(islice(problems, _MOST_PROBLEMS + 1))
-    name = redacted_url(options.source)
     for error in found[:_MOST_PROBLEMS]:
         say(str(error))
     if found:
         amount = counted(min(len(found), _MOST_PROBLEMS), "bad chunk" if cache else "bad record")
-        complain(f"{name}: {'over ' if len(found) > _MOST_PROBLEMS else ''}{amount}")
+        complain(f"{options.source}: {'over ' if len(found) > _MOST_PROBLEMS else ''}{amount}")
         return 1
     outcome = "all checksums match" if cache and cache.manifest else "all readable"
     note = " (nnabla's caches have no checksums)" if cache and not cache.manifest else ""
-    say(f"{name}: {counted(records.size, 'record')}, {outcome}{note}")
+    say(f"{options.source}: {counted(records.size, 'record')}, {outcome}{note}")
     return 0

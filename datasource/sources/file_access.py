@@ -11,8 +11,7 @@ from ..configuration import config
 from ..errors import ArgumentError
 from ..storage.faults import MissingError
 from ..storage.fetchers import in_parallel
-from ..storage.locations import Location, Options, is_url
-from .paths import Url
+from ..storage.locations import Location, Options, Url, is_url
 
 _Result = TypeVar("_Result")
 _CELLS_AT_ONCE = 4096

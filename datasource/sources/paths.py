@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import BinaryIO, NamedTuple
 
 from ..errors import ArgumentError, DataSourceError
-from ..storage.locations import Location, Options, is_url
+from ..storage.locations import Location, Options, Url, is_url
 from ..storage.ranged import RemoteFile
 from ..storage.redaction import redacted
 
@@ -19,18 +19,6 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 _DATA_SUFFIXES = (".h5", ".hdf", ".hdf5", ".meta", ".root", ".z")
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD_BYTES = 1 << 16
-
-
-class Url(str):
-    """A URL without its credentials, fit to show and to save. `location` has them."""
-
-    location: Location
-
-    @classmethod
-    def of(cls, location: Location) -> Url:
-        url = cls(location)
-        url.location = location
-        return url
 
 
 def with_suffix(path: str, suffix: str) -> str:
@@ -162,10 +150,7 @@ def _named_in(listing: str, line: str, where: str, options: Options | None) -> l
 
 
 def _expanded(name: str, options: Options | None) -> Iterator[str]:
-    if is_url(name):
-        paths = _urls(name.location if isinstance(name, Url) else Location.of(name, options))
-    else:
-        paths = _files(name, [os.getcwd()])
+    paths = _urls(Location.of(name, options)) if is_url(name) else _files(name, [os.getcwd()])
     for path in paths:
         if (lines := _listed(path)) is None:
             yield path

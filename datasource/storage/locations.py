@@ -105,6 +105,8 @@ class Location:
         """A URL, or a local path, for which the options do not count."""
         if not isinstance(options, (Mapping, type(None))):
             raise ArgumentError(f"storage_options must be a dict, not {type(options).__name__}")
+        if isinstance(path, Url):
+            return path.location
         if not is_url(path):
             return cls(str(Path(path).expanduser().absolute()))
         scheme, _, rest = str(path).partition("://")
@@ -295,3 +297,15 @@ class Location:
     def unlink(self) -> None:
         with suppress(MissingError):
             self.request(lambda system, path: system.rm_file(path))
+
+
+class Url(str):
+    """A URL without its credentials, fit to show and to save. `location` has them."""
+
+    location: Location
+
+    @classmethod
+    def of(cls, location: Location) -> Url:
+        url = cls(location)
+        url.location = location
+        return url

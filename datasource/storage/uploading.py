@@ -58,7 +58,7 @@ def _named_by_content(manifest: Manifest) -> Manifest:
     return replace(manifest, build=build, chunks=chunks)
 
 
-def _published_build(folder: Location) -> str | None:
+def published_build(folder: Location) -> str | None:
     with suppress(DamagedCacheError):
         return build_named_by(parse_index(contents(folder / INDEX) or b"", INDEX))
     return None
@@ -106,7 +106,7 @@ class _Upload:
         files = [*beside.items(), (INDEX, format_index(manifest.rows))]
         # The files beside the index have fixed names, and an earlier cache still needs its own.
         first = contents(self._target / INDEX) == UNFINISHED
-        earlier = _published_build(self._target)
+        earlier = published_build(self._target)
         for name, data in files if first else reversed(files):
             self._put(name, data)
         if INFO not in beside:
@@ -122,7 +122,7 @@ class _Upload:
         if self._local:
             return self._local.collect(build)
         try:
-            if _published_build(self._target) != build:
+            if published_build(self._target) != build:
                 self._delete_files(build)
         except RemoteError as error:
             _log.warning("%s: build %s is kept: %s", self._target, build, error)
@@ -140,7 +140,7 @@ class _Upload:
 
 def _valid(folder: Location, recipe: Recipe) -> Published | str:
     """The cache that is there, or why it will not do."""
-    if not (_published_build(folder) and recipe.identity):
+    if not (published_build(folder) and recipe.identity):
         return "there is no cache to reuse"
     try:
         published = read_published(folder)
