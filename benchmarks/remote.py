@@ -42,7 +42,7 @@ def serve(root, latency, key, pipe):
 
 @contextmanager
 def server_for(root, latency):
-    """The server's URL for each protocol, and a function that gives the bytes sent since it was last called.
+    """Each protocol's URL, and a function that gives the bytes sent since its last call.
 
     It has a process of its own. S3 clients get the same files over TLS, which LitData requires.
     """
