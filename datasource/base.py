@@ -1,26 +1,21 @@
-"""The `DataSource` base class, and the numbered records behind a user's subclass."""
+"""The `DataSource` base class."""
 
 from __future__ import annotations
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from threading import get_ident
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from .columns import Column
-from .concurrency import mutex_of
-from .errors import DataSourceError, OutOfRangeError
-from .memory import Indices
-from .records import Records, Request
-from .schema import Schema, Structure, Variable
+from .errors import OutOfRangeError
+from .records import Records
 from .seeds import DEFAULT_SEED, checked_seed, is_absent, salt_of
 from .tensors import fetched_records
-from .user_code import FieldRecords, check_same_size
 
 _Source = TypeVar("_Source", bound="DataSource")
 
@@ -45,7 +40,8 @@ class DataSource(ABC):
     _datasource_seed = DEFAULT_SEED
     _datasource_salt: int | None = None
     _datasource_lent: tuple[int, int] | None = None
-    _datasource_numbered: SourceRecords | None = None
+    _datasource_numbered: ClassVar[Callable[[Any], Records]]
+    """The records as `[i]` numbers them. The sources layer fills this in, since it takes a pin."""
 
     def __init__(self, shuffle: bool = False, rng: Any = None, *, seed: int | None = None) -> None:
         self._shuffle = shuffle
@@ -139,13 +135,9 @@ class DataSource(ABC):
             raise TypeError("an endless stream has no length")
         return int(self.size)
 
-    def _datasource_records(self) -> Records:
-        """The records as `[i]` numbers them."""
-        return SourceRecords.of(self)
-
     def __getitem__(self, number: int) -> Any:
         """One record, with its structure. Numbers are the same in every epoch."""
-        records, number = self._datasource_records(), operator.index(number)
+        records, number = self._datasource_numbered(), operator.index(number)
         if not -records.size <= number < records.size:
             raise OutOfRangeError(f"there is no record {number} among {records.size}")
         return records.schema.builder()(records.record(number % records.size))
@@ -154,85 +146,6 @@ class DataSource(ABC):
         """Many records in one read. PyTorch's `DataLoader` calls this."""
         if type(self).__getitem__ is not DataSource.__getitem__:
             return [self[number] for number in numbers]
-        records, index = self._datasource_records(), np.array(numbers, np.int64)
+        records, index = self._datasource_numbered(), np.array(numbers, np.int64)
         index[index < 0] += records.size
         return fetched_records(records.schema, records.read(index))
-
-
-class SubclassRecords(FieldRecords):
-    """What a user's subclass of `DataSource` gives, under its `variables`."""
-
-    def __init__(self, source: DataSource) -> None:
-        super().__init__(source, int(source.size))
-        self.source = source
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        variables = self.source.variables
-        if variables is None:
-            raise DataSourceError(f"{type(self.source).__name__} must set _variables to its names")
-        return (variables,) if isinstance(variables, str) else tuple(map(str, variables))
-
-    def _structure(self, record: Any) -> tuple[Structure, Sequence[str]]:
-        return tuple(range(len(self.names))), self.names
-
-    def _empty_schema(self) -> Schema:
-        return Schema.flat([Variable(name, np.dtype(float), ()) for name in self.names])
-
-
-class SourceRecords(SubclassRecords):
-    """A subclass whose positions are record numbers, since it was reset with `shuffle` off."""
-
-    @classmethod
-    def of(cls, source: DataSource) -> SourceRecords:
-        with mutex_of(source):
-            records = source._datasource_numbered
-            if records is None or records.source is not source:  # A shallow copy needs its own.
-                records = source._datasource_numbered = cls(source)
-        return records
-
-    def __init__(self, source: DataSource) -> None:
-        super().__init__(source)
-        if self.size < 0:
-            raise DataSourceError(
-                f"{type(source).__name__} is an endless stream (its size is {self.size}), "
-                "so it cannot be cached, sliced or indexed"
-            )
-        self._own_next = type(source).next is not DataSource.next
-        self._concurrent = False
-        self._epoch = 0
-        self.reset()
-        self.size = int(source.size)
-
-    def reset(self) -> None:
-        source = self.source
-        shuffle, position = source._shuffle, source._position
-        source._shuffle = False
-        try:
-            type(source).reset(source)
-        finally:
-            source._shuffle, source._position = shuffle, position
-
-    def begin_epoch(self, epoch: int) -> None:
-        with self.lock:
-            if epoch != self._epoch:
-                self.reset()
-                self._epoch = epoch
-        check_same_size(self.source, self.size, self.source.size)
-
-    def _read(self, index: Indices, request: Request) -> list[Column]:
-        self._concurrent = request.concurrent
-        return super()._read(index, request)
-
-    def _call(self, number: int) -> Any:
-        source = self.source
-        if self._concurrent and not self._own_next:
-            return source._get_data(number)
-        # Some subclasses read `_position` and ignore their argument, so lend it to this thread.
-        with self.lock:
-            position = source._position
-            source._datasource_lent, source._position = (get_ident(), position), number
-            try:
-                return type(source).next(source) if self._own_next else source._get_data(number)
-            finally:
-                source._position, source._datasource_lent = position, None

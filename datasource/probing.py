@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -39,8 +39,11 @@ class Probes:
     varying: frozenset[int] = frozenset()
 
     @classmethod
-    def of(cls, records: Records, count: int = _RECORDS) -> Probes:
+    def of(
+        cls, records: Records, count: int = _RECORDS, between: Callable[[], None] = lambda: None
+    ) -> Probes:
         first = _digests(records, spread(records.size, count).tolist())
+        between()
         second = _digests(records, first)
         varying = frozenset(
             variable

@@ -95,16 +95,22 @@ def _builder(node: Structure) -> Callable[[Sequence[Any]], Any]:
     return lambda values: type(node)([build(values) for build in builders])
 
 
-def _leaves(node: Structure, record: Any, out: list[Any]) -> None:
+def _leaves(node: Structure, record: Any, out: list[Any], path: tuple[Any, ...] = ()) -> None:
     if isinstance(node, int):
         out.append(record)
         return
     kind = Mapping if isinstance(node, dict) else (tuple, list)
     if not isinstance(record, kind) or len(record) != len(node):
         found = f"{len(record)} fields" if isinstance(record, kind) else type(record).__name__
-        raise ValueError(f"expected a {type(node).__name__} of {len(node)} fields, found {found}")
+        where = f" in {''.join(f'[{key!r}]' for key in path)}" if path else ""
+        advice = "; store a varying list of dicts as JSON text" * isinstance(node, list)
+        expected = f"a {type(node).__name__} of {len(node)} fields"
+        raise ValueError(f"expected {expected}{where}, found {found}{advice}")
     for key, sub in children(node):
-        _leaves(sub, record[key], out)
+        if isinstance(sub, int):
+            out.append(record[key])
+        else:
+            _leaves(sub, record[key], out, (*path, key))
 
 
 def _pruned(node: Structure, numbers: Mapping[int, int]) -> Structure | None:

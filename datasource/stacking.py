@@ -54,16 +54,23 @@ def find_structure(record: Any) -> tuple[Structure, list[str]]:
 def to_array(value: Any) -> Array:
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise TypeError("a masked array would lose its mask; return its data and its mask")
-    array = np.asarray(value)
+    array = np.asarray(value, np.int64 if is_untyped(value) else None)
+    if array.dtype.hasobject and array.size and _only(str, array.tolist()):
+        return array.astype(str)
     if array.dtype.hasobject:
-        raise TypeError(f"a {type(value).__name__} is neither numbers, str, bytes nor None")
-    if type(value) in (int, list) and array.dtype.kind in "uf" and _only_ints(value):
-        return np.asarray(value, np.int64) if array.size else array  # Raises beyond 64 bits.
+        kind = type(value).__name__ + " of objects" * isinstance(value, (list, np.ndarray))
+        raise TypeError(f"this {kind} is neither numbers, str, bytes nor None")
+    if type(value) is list and array.dtype.kind == "U" and not _only((str, np.ndarray), value):
+        raise TypeError("this list mixes strings with other values")
+    if type(value) in (int, list) and array.dtype.kind in "uf" and _only(int, value):
+        return np.asarray(value, np.int64)  # It raises for what does not fit.
     return array
 
 
-def _only_ints(value: Any) -> bool:
-    return all(map(_only_ints, value)) if isinstance(value, (list, tuple)) else type(value) is int
+def _only(kind: type | tuple[type, ...], value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return all(_only(kind, member) for member in value)
+    return isinstance(value, kind)
 
 
 def is_untyped(value: Any) -> bool:
@@ -86,7 +93,7 @@ def conform(variable: Variable, value: Any) -> Any:
         result = to_array(value)
         if is_untyped(value) and variable.shape:
             return np.empty((0, *(length or 0 for length in variable.shape[1:])), variable.dtype)
-        if variable.dtype.kind == "f" and result.dtype.kind == "i" and _only_ints(value):
+        if variable.dtype.kind == "f" and result.dtype.kind == "i" and _only(int, value):
             with np.errstate(over="ignore"):
                 floats = result.astype(variable.dtype)
             if floats.tolist() != result.tolist():
@@ -94,7 +101,9 @@ def conform(variable: Variable, value: Any) -> Any:
             result = floats
         found = Variable(variable.name, result.dtype, result.shape)
     if not variable.matches(found):
-        raise ValueError(f"it is {found}, but was {variable} in the first record")
+        raise ValueError(
+            f"it is {None if value is None else found}, but was {variable} in the first record"
+        )
     return result
 
 

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from .columns import Column
 from .concurrency import StoppedError, mutex_of
 from .errors import DataSourceError, RecordError, describe
 from .memory import Indices
-from .records import Records, Request
+from .records import Records, Request, spread
 from .schema import Schema, Structure
-from .stacking import Stack, find_structure, first_typed, is_untyped, own_value, variable_for
+from .stacking import Stack, find_structure, is_untyped, own_value, variable_for
 
 ATTEMPTS = 10
 """How often a record of None is asked for."""
 
-_SCHEMA_RECORDS = 64
+_TYPING_RECORDS = 4096  # How far to look for a value, if a variable begins with empty lists.
 
 
 class UserRecords(Records):
@@ -51,42 +51,48 @@ class UserRecords(Records):
     def schema(self) -> Schema:
         if self._schema is None:
             with self.lock:
-                first = range(min(self.size, _SCHEMA_RECORDS))
-                self._schema = self._schema or self._schema_from(first, self._fetch)
+                self._schema = self._schema or self._schema_from(range(self.size), self._fetch)
         return self._schema
 
-    def _schema_from(self, numbers: Iterable[int], fetch: Callable[[int], Any]) -> Schema:
-        samples: list[Any] = []
+    def _schema_from(self, numbers: Sequence[int], fetch: Callable[[int], Any]) -> Schema:
+        """An unreadable record is passed over here, and reported when somebody asks for it."""
         failures: list[RecordError] = []
-        for number in numbers:
+        for place in sorted({*range(min(len(numbers), 4)), *spread(len(numbers), 12).tolist()}):
             try:
-                schema, typed = self._schema_of([*samples, record := fetch(number)], number)
-            except RecordError as error:  # It is reported when somebody asks for that record.
+                schema, untyped = self._schema_of(fetch(numbers[place]), numbers[place])
+            except RecordError as error:
                 failures.append(error)
                 continue
-            samples.append(record)
-            if typed:
-                break
-        if failures and not samples:
+            for number in numbers[place + 1 : place + _TYPING_RECORDS]:
+                if not untyped:
+                    break
+                with suppress(RecordError):
+                    later, still = self._schema_of(fetch(number), number, schema)
+                    pairs = enumerate(zip(schema.variables, later.variables, strict=True))
+                    schema = schema.with_variables([pair[n in untyped] for n, pair in pairs])
+                    untyped &= still
+            return schema
+        if failures:
             raise failures[0]
-        return schema if samples else self._empty_schema()
+        return self._empty_schema()
 
     def _empty_schema(self) -> Schema:
         return Schema.flat([])
 
-    def _schema_of(self, records: Sequence[Any], number: int) -> tuple[Schema, bool]:
-        """The schema that some records share, and whether they settle every dtype."""
+    def _schema_of(
+        self, record: Any, number: int, outline: Schema | None = None
+    ) -> tuple[Schema, set[int]]:
+        """One record's schema, and the variables whose dtype it leaves open."""
         try:
-            structure, names = self._structure(records[0])
-            if not names:
+            if not outline:
+                structure, names = self._structure(record)
+                outline = Schema(tuple(variable_for(name, None) for name in names), structure)
+            if not (values := self._splitter(outline)(record)):
                 raise ValueError("it has no values")
-            outline = Schema(tuple(variable_for(name, None) for name in names), structure)
-            rows = map(self._splitter(outline), records)
-            values = [first_typed(column) for column in zip(*rows, strict=True)]
         except Exception as error:
             raise RecordError(number, describe(error)) from error
-        variables = _each_variable(number, names, variable_for, names, values)
-        return outline.with_variables(variables), not any(map(is_untyped, values))
+        variables = _each_variable(number, outline.names, variable_for, outline.names, values)
+        return outline.with_variables(variables), {n for n, v in enumerate(values) if is_untyped(v)}
 
     def _fetch(self, number: int) -> Any:
         try:
@@ -158,7 +164,8 @@ def _each_variable(
 def check_same_size(source: object, size: int, now: int) -> None:
     if now != size:
         raise DataSourceError(
-            f"this {type(source).__name__} had {size} records when wrapped, and now has {now}"
+            f"this {type(source).__name__} had {size} records when wrapped, and now has {now}; "
+            "a source whose size changes can have no cache or slice (with_memory_cache=False)"
         )
 
 
@@ -177,7 +184,12 @@ class DatasetRecords(UserRecords):
                 f"this {type(dataset).__name__} has no record 0: pick one of its keys, "
                 "or pass a dict of columns to ArrayDataSource"
             )
-        super().__init__(dataset, len(dataset))
+        if hasattr(dataset, "iloc") and hasattr(dataset, "columns"):
+            raise DataSourceError("a DataFrame's [i] is a column; pass it to ArrayDataSource")
+        shared = dataset
+        while type(shared).__name__ == "Subset" and hasattr(shared, "dataset"):
+            shared = shared.dataset  # The halves of torch's random_split call the same code.
+        super().__init__(shared, len(dataset))
         self._dataset = dataset
 
     def begin_epoch(self, epoch: int) -> None:

@@ -59,7 +59,6 @@ class HasArray:
             )
         ],
     ],
-    ids=ascii,
 )
 def test_a_value_comes_back(wrap, value, expected):
     source = wrap([(value, 0)] * 4)
@@ -133,6 +132,12 @@ def test_string_widths_may_vary(wrap):
 
 def test_an_empty_list_takes_the_dtype_of_the_others(wrap):
     assert [value.dtype for value in wrap([[], [1], []])] == [np.int64] * 3
+    assert wrap([[]] * 70 + [[0.5]])[0].dtype == np.float64
+
+
+def test_a_list_of_strings_and_numbers_is_not_turned_into_strings(wrap):
+    with pytest.raises(ds.RecordError, match="mixes strings"):
+        wrap([{"a": ["a", "b"]}, {"a": ["a", 1]}])[1]
 
 
 def test_variables_keep_their_order_and_any_name(wrap):

@@ -36,7 +36,15 @@ class SlicedDataSource(LibrarySource):
         if not start <= end <= size:
             raise ArgumentError(f"a source of {size} records has no slice from {start} to {end}")
         self._data_source = data_source
-        sliced = view.narrowed(view.order.pinned.cut(start, end))
+        if view.order.draws and slice_start is None and slice_end is None:
+            super().__init__(
+                View(Wrapped(view.records), view.order), shuffle or view.order.shuffle, rng, seed
+            )
+            return
+        peers = view.order.peers
+        ends = (peers.fewest, peers.most) if slice_end is None else (end, end)
+        peers = peers._replace(fewest=max(0, ends[0] - start), most=ends[1] - start)
+        sliced = view.narrowed(view.order.pinned.cut(start, end), peers)
         super().__init__(sliced, shuffle or view.order.shuffles, rng, seed)
 
     @staticmethod

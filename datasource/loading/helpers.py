@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from ..base import DataSource
@@ -30,9 +31,9 @@ def _default_memory_cache(source: Any) -> DataSource | None:
     if view.records.resident or not view.order.stable:
         return None
     if view.records.user_code:
-        varying = Probes.of(view.records, _REPEATED_READS).varying
-        view.records.begin_epoch(-1)  # Probing may have moved a stateful source on.
-        if varying:
+        probes = Probes.of(view.records, _REPEATED_READS, partial(view.records.begin_epoch, -1))
+        view.records.begin_epoch(0)  # Probing may have moved a stateful source on.
+        if probes.varying:
             return SlicedDataSource(source)
     return DataSourceWithMemoryCache(source, view.order.shuffles)
 

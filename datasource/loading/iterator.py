@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,7 @@ class DataIterator:
         self._checkpoints: Checkpoints | None = None
         self._prefetcher: Prefetcher[Delivery] | None = None
         self._closed = False
+        self._slices: weakref.WeakSet[DataIterator] = weakref.WeakSet()
         self._go_to(Place())
 
     def _go_to(self, place: Place, exhausted: bool = False) -> None:
@@ -149,8 +151,10 @@ class DataIterator:
         """Stop the threads, and remove the caches that were made for this iterator."""
         self._drop()
         self._closed = True
-        while self._owned:
-            self._owned.pop().close()
+        owned, self._owned = self._owned, []
+        if all(sliced._closed for sliced in self._slices):  # Otherwise they go with the last slice.
+            for source in reversed(owned):
+                source.close()
 
     def __enter__(self) -> DataIterator:
         return self
@@ -251,6 +255,7 @@ class DataIterator:
             source, self._batch_size, None, self._use_thread, *callbacks, self._stop_exhausted
         )
         sliced._owned = [source]
+        self._slices.add(sliced)
         return sliced
 
     def __repr__(self) -> str:

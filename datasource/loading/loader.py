@@ -43,7 +43,8 @@ class Loader:
 
     A batch has the record's structure, with one array for each variable. Over a rank
     slice, every rank takes the same number of steps. `shuffle` and `seed` override the
-    source's. `transform(batch, rng)` runs off the calling thread, in `workers` threads.
+    source's. `transform(batch, rng)` runs off the calling thread, in `workers` threads;
+    with `workers=0`, everything happens in the calling thread.
     `bucket_by` puts records of similar length together. `max_frames` caps a batch's records
     times its longest length, and `batch_size` still caps its records.
     """
@@ -72,7 +73,7 @@ class Loader:
         self._pipeline = Pipeline(
             Collation(variables, {} if pad is None else pad, collate),
             transform,
-            whole_number("workers", workers or 0),
+            None if workers is None else whole_number("workers", workers),
             tensors,
             error_limit(on_error, max_errors),
         )

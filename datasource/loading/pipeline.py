@@ -29,7 +29,7 @@ Transform = Callable[[Any, "np.random.Generator"], Any]
 class Pipeline:
     collation: Collation
     transform: Transform | None
-    workers: int
+    workers: int | None
     tensors: bool
     error_limit: int
     skipped: dict[int, str] = field(default_factory=dict)
@@ -43,6 +43,8 @@ class Pipeline:
         """Lists of the batches from `place` on."""
         one_by_one = self.transform or self.collation.collate or self.error_limit
         pace = Pace.of(plan.feed.view, (self.workers or 1) if one_by_one else None)
+        if self.workers == 0:
+            pace = pace._replace(threads=0)
         if self.collation.pad and not isinstance(plan, PoolPlan):
             # Unsorted values swell as they are padded, and a slab should stay in the CPU's cache.
             pace = pace._replace(slab_records=pace.slab_records // 2)

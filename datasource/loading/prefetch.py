@@ -7,7 +7,8 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..errors import DataSourceError
@@ -15,6 +16,7 @@ from ..errors import DataSourceError
 _Result = TypeVar("_Result")
 # Threads are waited for, so that none still touches a file, but they may be stuck in user code.
 _BRIEF_JOIN, _LONGEST_JOIN = 0.25, 5.0
+_LONGEST_IDLE = 1.0
 
 
 class _Raised(NamedTuple):
@@ -22,30 +24,44 @@ class _Raised(NamedTuple):
 
 
 class _Crew:
-    """What the threads share. It has no reference to the reader, which can so be collected."""
+    """What the threads share. Only a running thread refers to the tasks.
 
-    def __init__(self, tasks: Iterator[Callable[[], Any]], stop: threading.Event) -> None:
-        self.tasks, self.stop = tasks, stop
+    Those may lead back to the reader, as when a source's owner holds the iterator.
+    So an idle thread ends, and the reader can then be collected.
+    """
+
+    def __init__(self, size: int, stop: threading.Event) -> None:
+        self.size, self.stop = size, stop
         self.slots: SimpleQueue[SimpleQueue[Any]] = SimpleQueue()
         self.credits: SimpleQueue[None] = SimpleQueue()
         self.threads: list[threading.Thread] = []
         self._turn = threading.Lock()
         self._ended = False
 
-    def work(self) -> None:
-        while self._run_one():
-            pass
-        self.credits.put(None)  # Wake the next thread, so that it ends too.
+    def muster(self, tasks: Iterator[Callable[[], Any]]) -> None:
+        """Start whichever threads are lacking."""
+        self.threads[:] = filter(threading.Thread.is_alive, self.threads)
+        while len(self.threads) < self.size and not (self._ended or self.stop.is_set()):
+            name = "datasource-prefetch"
+            thread = threading.Thread(target=self._work, args=[tasks], name=name, daemon=True)
+            thread.start()
+            self.threads.append(thread)
 
-    def _run_one(self) -> bool:
-        self.credits.get()
+    def _work(self, tasks: Iterator[Callable[[], Any]]) -> None:
+        with suppress(Empty):
+            while self._run_one(tasks):
+                pass
+            self.credits.put(None)  # Wake the next thread, so that it ends too.
+
+    def _run_one(self, tasks: Iterator[Callable[[], Any]]) -> bool:
+        self.credits.get(timeout=_LONGEST_IDLE)
         slot: SimpleQueue[Any] = SimpleQueue()
         with self._turn:
             if self._ended or self.stop.is_set():
                 return False
             self.slots.put(slot)
             try:
-                task = next(self.tasks)
+                task = next(tasks)
             except BaseException as error:
                 self._ended = True
                 slot.put(_Raised(error))
@@ -67,7 +83,7 @@ class _Crew:
 def _join(threads: list[threading.Thread], pid: int, seconds: float = _LONGEST_JOIN) -> None:
     deadline = time.monotonic() + seconds
     if os.getpid() == pid and threading.current_thread() not in threads:
-        for thread in threads:
+        for thread in list(threads):
             thread.join(max(0, deadline - time.monotonic()))
 
 
@@ -92,15 +108,13 @@ class Prefetcher(Generic[_Result]):
         threads: int,
         depth: int,
     ) -> None:
-        self._crew = crew = _Crew(tasks, stop)
+        self._tasks = tasks
+        self._crew = crew = _Crew(threads, stop)
         self._pid = os.getpid()
         self.stop = weakref.finalize(self, _dismiss, crew, self._pid)
         for _ in range(depth):
             crew.credits.put(None)
-        for _ in range(threads):
-            thread = threading.Thread(target=crew.work, name="datasource-prefetch", daemon=True)
-            thread.start()
-            crew.threads.append(thread)
+        crew.muster(tasks)
 
     @property
     def forked(self) -> bool:
@@ -112,16 +126,24 @@ class Prefetcher(Generic[_Result]):
 
     def __next__(self) -> _Result:
         crew = self._crew
-        if not crew.threads:
-            return next(crew.tasks)()  # type: ignore[no-any-return]
+        if not crew.size:
+            return next(self._tasks)()
         if self.forked:
             raise DataSourceError("a loop over a Loader cannot go on in a forked process")
-        result: _Result | _Raised = crew.slots.get().get()
+        result: _Result | _Raised = self._next_slot().get()
         if isinstance(result, _Raised):
             self.stop()
             raise result.error
         crew.credits.put(None)
+        crew.muster(self._tasks)
         return result
+
+    def _next_slot(self) -> SimpleQueue[Any]:
+        while True:
+            try:
+                return self._crew.slots.get(timeout=_BRIEF_JOIN)
+            except Empty:  # The last thread may have ended just as it was given work.
+                self._crew.muster(self._tasks)
 
     def closer(self) -> Callable[[], None]:
         """A function that stops the threads and waits for them, without keeping this alive."""

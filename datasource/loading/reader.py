@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -14,6 +13,7 @@ from ..memory import BufferPool
 from ..records import SLAB_BYTES, Request
 from ..seeds import salt_of
 from ..sources.adapting import keeps_own_order, view_of
+from ..sources.pin import warn_of_restart
 from ..sources.subclass import SequentialRecords, sequential_view
 from ..sources.view import View
 from .prefetch import Prefetcher
@@ -57,7 +57,7 @@ class Reader:
     ) -> None:
         self.source = source
         self._overrides = shuffle, salt_of(rng), seed
-        self._numbered = numbered or shuffle is not None
+        self._numbered = numbered or shuffle is not None or seed is not None
         self._pool = BufferPool()
         self._close: Callable[[], None] | None = None
         self._found: View | None = None
@@ -105,11 +105,7 @@ class Reader:
         self.stop()
         self._numbered = True
         if position:
-            warnings.warn(
-                f"{reason}, so this epoch starts again and some of its records will repeat; "
-                "make slices, caches and other iterators before reading from a source",
-                stacklevel=4,
-            )
+            warn_of_restart(reason)
 
 
 def is_sequential(view: View) -> bool:

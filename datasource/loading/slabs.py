@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from ..concurrency import StoppedError
 from ..errors import DataSourceError
 from ..layout import Layout
 from ..memory import Indices
-from ..order.index import Index, Range
+from ..order.index import Range
 from ..order.steps import Steps
 from ..records import Request
 from ..sources.view import View
@@ -35,46 +34,36 @@ class Slab(NamedTuple):
 
 
 class _ReadAhead:
-    """A thread that keeps one shuffle window ahead of the reader, in the files' own order."""
+    """Keeps one shuffle window ahead of the reader, in the files' own order.
 
-    def __init__(self, view: View, layout: Layout, index: Index, request: Request) -> None:
-        self._records, self._request = view.records, request
-        self._whole = layout.windows == 1 and view.order.shuffles
-        self._guide = Range(0, view.records.size) if self._whole else index.unmixed()
-        self._horizon = -(-layout.blocks.size // layout.windows)
-        self._stride = max(
-            1, layout.blocks.size // max(1, len(layout.blocks)) // _SAMPLES_IN_A_BLOCK
-        )
-        self._positions: SimpleQueue[int | None] = SimpleQueue()
-        self._ended = False
+    Its thread runs only for as long as there is something to read.
+    """
 
-    def start(self, position: int) -> None:
-        first = 0 if self._whole else position
-        self.reached(position)
-        name = "datasource-read-ahead"
-        threading.Thread(target=self._run, args=[first], name=name, daemon=True).start()
+    def __init__(self, view: View, layout: Layout, steps: Steps, first: int, request: Request):
+        self._records, self._request, blocks = view.records, request, layout.blocks
+        whole = layout.windows == 1 and view.order.shuffles
+        self._guide = Range(0, view.records.size) if whole else steps.index.unmixed()
+        self._horizon = -(-blocks.size // layout.windows)
+        self._stride = max(1, blocks.size // max(1, len(blocks)) // _SAMPLES_IN_A_BLOCK)
+        self._step = self._stride * _SAMPLES_IN_A_BLOCK * _BLOCKS_AT_ONCE
+        self._done = self._goal = 0 if whole else steps.cuts.at(first)
+        self._thread: threading.Thread | None = None
 
     def reached(self, position: int) -> None:
-        self._positions.put(position)
+        self._goal = min(self._guide.size, position + self._horizon)
+        worthwhile = min(self._guide.size, self._done + min(self._step, self._horizon // 8))
+        idle = not (self._thread and self._thread.is_alive())
+        if idle and self._done < self._goal >= worthwhile:
+            self._thread = threading.Thread(target=self._run, name="datasource-ahead", daemon=True)
+            self._thread.start()
 
-    def end(self) -> None:
-        self._ended = True
-        self._positions.put(None)
-
-    def _run(self, done: int) -> None:
-        goal, step = 0, self._stride * _SAMPLES_IN_A_BLOCK * _BLOCKS_AT_ONCE
+    def _run(self) -> None:
         # Whatever goes wrong here goes wrong again, and is reported, when the reader gets there.
         with suppress(DataSourceError, StoppedError):
-            while done < self._guide.size and not (self._ended or self._request.stop.is_set()):
-                if done < goal:
-                    stop = min(goal, done + step)
-                    samples = np.append(np.arange(done, stop, self._stride), stop - 1)
-                    self._records.read_ahead(self._guide.take(samples), self._request)
-                    done = stop
-                else:
-                    with suppress(Empty):
-                        position = self._positions.get(timeout=0.1) or 0
-                        goal = min(self._guide.size, position + self._horizon)
+            while self._done < self._goal and not self._request.stop.is_set():
+                start, self._done = self._done, min(self._goal, self._done + self._step)
+                samples = np.append(np.arange(start, self._done, self._stride), self._done - 1)
+                self._records.read_ahead(self._guide.take(samples), self._request)
 
 
 def walk(steps: Steps, first: int, slab_records: int) -> Iterator[tuple[int, Slab]]:
@@ -98,16 +87,10 @@ def slabs(
 ) -> Iterator[Slab]:
     """The batches from step `first` on. With `ahead`, that request's blocks are read ahead."""
     layout = view.records.layout
-    if not (ahead and layout and view.records.cold and first < len(steps)):
-        yield from (slab for _, slab in walk(steps, first, slab_records))
-        return
-    reader = _ReadAhead(view, layout, steps.index, ahead)
-    reader.start(steps.cuts.at(first))
-    try:
-        for position, slab in walk(steps, first, slab_records):
+    reader = None
+    if ahead and layout and view.records.cold and first < len(steps):
+        reader = _ReadAhead(view, layout, steps, first, ahead)
+    for position, slab in walk(steps, first, slab_records):
+        if reader:
             reader.reached(position)
-            yield slab
-    except BaseException:
-        reader.end()
-        raise
-    reader.reached(steps.index.size)
+        yield slab

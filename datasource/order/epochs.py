@@ -53,6 +53,11 @@ class Order(ABC):
         return False
 
     @property
+    def draws(self) -> bool:
+        """Whether later epochs bring records that no rank has in the first, as a mix's do."""
+        return False
+
+    @property
     def even(self) -> bool:
         """Whether all epochs have the same size. If not, `size` is the largest."""
         return True
@@ -192,6 +197,10 @@ class RankOrder(Order):
     @property
     def even(self) -> bool:
         return self.whole.even
+
+    @property
+    def draws(self) -> bool:
+        return self.whole.draws
 
     @property
     def peers(self) -> Peers:

@@ -85,6 +85,10 @@ class _Joined(Order):
     def salts(self) -> list[int]:
         return super().salts + self.parts.salts
 
+    @property
+    def draws(self) -> bool:
+        return any(order.draws for order in self.parts.orders)
+
     def _epochs(self, epoch: int, salted: bool) -> list[Index]:
         return self.parts.each(lambda _, order: order.arrange(epoch, salted=salted))
 
@@ -156,6 +160,10 @@ class MixedOrder(_Joined):
 
     @property
     def shuffles(self) -> bool:
+        return True
+
+    @property
+    def draws(self) -> bool:
         return True
 
     @property

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..base import DataSource
+from ..records import Records
 from ..schema import Schema
 from ..user_code import DatasetRecords
 from .array import ArrayRecords, variable_of
 from .library import LibrarySource
-from .subclass import Pin, is_pinned
+from .pin import Pin
+from .subclass import is_pinned
 from .view import View
 
 
@@ -45,3 +47,12 @@ def view_of(source: Any) -> View:
         order = source._datasource_view().order
         return View(view.records, view.order.given(order.shuffle, order.salt, order.seed))
     return view
+
+
+def _numbered(source: DataSource) -> Records:
+    if isinstance(source, LibrarySource) and not _is_subclass(source):
+        return source._datasource_view().numbered
+    return Pin.of(source).records
+
+
+DataSource._datasource_numbered = _numbered

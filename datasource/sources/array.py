@@ -84,7 +84,8 @@ def _stacked(name: str, values: Sequence[Any]) -> Column:
 def _column(name: str, values: Any) -> Column:
     if not hasattr(values, "__len__") or isinstance(values, (str, bytes, Mapping)):
         raise ArgumentError(f"variable {name!r} must be an array or a list, not {values!r:.60}")
-    if isinstance(values, (list, tuple)):
+    if not hasattr(values, "__array__"):
+        values = list(values)
         if not all(type(value) in (int, float, bool) for value in values):
             return _stacked(name, values)
     elif (array := np.asarray(values)).dtype.kind in "OT":

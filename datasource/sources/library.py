@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..records import Records
 from .cursor import Cursor
 from .view import Selected, View
 
-_INTERFACE = ("_get_data", "next", "reset", "size", "variables", "__getitem__")
+_interface = operator.attrgetter("_get_data", "next", "reset", "size", "variables", "__getitem__")
 
 
 class LibrarySource(DataSource):
@@ -26,6 +27,7 @@ class LibrarySource(DataSource):
         self._datasource_salt = order.salt
         self.__given = self.__view = View(view.records, order)
         self.__fixed_order: list[int] = []
+        self.__cursor: Cursor
         self._size = order.size
         self.__start(0)
 
@@ -38,18 +40,19 @@ class LibrarySource(DataSource):
 
     def _datasource_is_plain(self) -> bool:
         """Whether the view tells the whole story: no subclass or assignment has changed it."""
-        kind, view = type(self), self.__view
+        view = self.__view
         return (
-            all(getattr(kind, name) is getattr(LibrarySource, name) for name in _INTERFACE)
+            _interface(type(self)) == _interface(LibrarySource)
             and "_get_data" not in vars(self)
             and self._size == view.order.size
             and (self._variables is None or tuple(self._variables) == view.records.names)
         )
 
-    def _datasource_records(self) -> Records:
-        if type(self).__getitem__ is not DataSource.__getitem__ or self._datasource_is_plain():
-            return self._datasource_view().numbered
-        return super()._datasource_records()
+    def _datasource_stand_still(self) -> None:
+        """Have `_get_data` follow the same order in every epoch, for a pinned subclass."""
+        view = self.__view
+        unshuffled = View(view.records, replace(view.order, shuffle=False))
+        self.__cursor = Cursor(View.natural(unshuffled.numbered), self.__cursor.epoch)
 
     def _datasource_replace(self, records: Records) -> None:
         """Go on with other records. An assigned `_order` or `_size` stays if their number does."""

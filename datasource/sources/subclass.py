@@ -1,74 +1,53 @@
-"""A user's subclass of `DataSource`: read in its own order, or pinned to numbered records."""
+"""A user's subclass of `DataSource`, read in its own order."""
 
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..base import DataSource, SourceRecords, SubclassRecords
+import numpy as np
+
+from ..base import DataSource
 from ..columns import Column
-from ..concurrency import StoppedError, mutex_of
+from ..concurrency import StoppedError
 from ..errors import DataSourceError
 from ..memory import Indices
-from ..order.epochs import FullOrder, Order
+from ..order.epochs import Order
 from ..order.index import Index, Range
 from ..records import Request
-from ..user_code import UserRecords
-from .cursor import Cursor
+from ..schema import Schema, Structure, Variable
+from ..user_code import FieldRecords, UserRecords
 from .view import View
 
 ENDLESS = 1 << 62
 """The size that stands for an endless stream's."""
 
 
-class Pin:
-    """Takes over a source's `next` and `reset`, so that nobody reshuffles it under a slice."""
+class SubclassRecords(FieldRecords):
+    """What a user's subclass gives, under its `variables`."""
 
     def __init__(self, source: DataSource) -> None:
-        numbered_before = source._datasource_numbered
-        self.records = SourceRecords.of(source)
-        if numbered_before is self.records:  # The source may have been reset since.
-            self.records.reset()
-        self._cursor = Cursor(self._view(), 0)
-        vars(source).update(_datasource_pin=self, next=self.next, reset=self.reset)
+        super().__init__(source, int(source.size))
+        self.source = source
 
-    @classmethod
-    def of(cls, source: DataSource) -> Pin:
-        with mutex_of(source):
-            pin: Pin | None = vars(source).get("_datasource_pin")
-            return pin if pin and pin.records.source is source else cls(source)
+    @property
+    def names(self) -> tuple[str, ...]:
+        variables = self.source.variables
+        if variables is None:
+            raise DataSourceError(f"{type(self.source).__name__} must set _variables to its names")
+        return (variables,) if isinstance(variables, str) else tuple(map(str, variables))
 
-    def _view(self) -> View:
-        source = self.records.source
-        with self.records.lock:  # `shuffle` is off for a moment during each reset.
-            order = FullOrder(
-                natural=Range(0, self.records.size),
-                shuffle=bool(source.shuffle),
-                seed=source._datasource_seed,
-                salt=source._datasource_salt,
-            )
-        return View(self.records, order)
+    def _structure(self, record: Any) -> tuple[Structure, Sequence[str]]:
+        return tuple(range(len(self.names))), self.names
 
-    def view(self) -> View:
-        view = self._view()
-        return self._cursor.view if view.order.shuffle == self._cursor.view.order.shuffle else view
-
-    def next(self) -> Any:
-        with self.records.lock:
-            record = self._cursor.record(self.records.source._position)
-            self.records.source._position += 1
-        return record
-
-    def reset(self) -> None:
-        with self.records.lock:
-            self._cursor = Cursor(self.view(), self._cursor.epoch + 1)
-            self.records.begin_epoch(self._cursor.epoch)
-            self.records.source._position = 0
+    def _empty_schema(self) -> Schema:
+        return Schema.flat([Variable(name, np.dtype(float), ()) for name in self.names])
 
 
 def is_pinned(source: DataSource) -> bool:
-    return source._datasource_numbered is not None
+    return "_datasource_pin" in vars(source)
 
 
 class LostPlaceError(DataSourceError):

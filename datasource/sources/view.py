@@ -95,7 +95,9 @@ class View:
         return View(records, order)
 
     def settled(self) -> View:
-        """The pinned order's records, as a cache holds them."""
+        """The pinned order's records, as a memory cache holds them. A mix goes on drawing."""
+        if self.order.draws:
+            return self
         if isinstance(self.order, FullOrder):
             return View(self.records, self.order.held())
         return self.narrowed(self.order.pinned, self.order.peers)

@@ -36,12 +36,11 @@ def _rebuilt(directory: Directory, manifest: Manifest, source: Records, number: 
     old, step = manifest.chunks[number], manifest.plan.chunk_records
     index = np.arange(number * step, min((number + 1) * step, source.size))
     columns = source.read(np.setdiff1d(index, np.array(list(manifest.skipped), np.int64)))
-    unvouched = manifest.identity is None and source.opaque  # Its values may well be random.
     with directory.staged(manifest.build, old.name) as path:
         new = write_chunk(path, manifest.schema.names, columns, manifest.plan.encoding, sync=False)
         for variable, (before, after) in enumerate(zip(old.variables, new.variables, strict=True)):
             same = before.values.checksums == after.values.checksums
-            if not (same or unvouched or variable in manifest.plan.probes.varying):
+            if not same and variable not in manifest.plan.probes.varying:
                 (directory.path / old.name).unlink(missing_ok=True)  # The next open will notice.
                 raise SourceChangedError(
                     directory.path / old.name,

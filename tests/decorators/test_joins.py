@@ -80,3 +80,9 @@ def test_a_mix_is_shared_by_ranks_and_resumes():
 def test_bad_weights_are_refused(weights):
     with pytest.raises(ValueError, match="weight"):
         ds.MixedDataSource([arrays(3), arrays(3)], weights)
+
+
+@pytest.mark.parametrize("wrap", [ds.DataSourceWithMemoryCache, ds.SlicedDataSource])
+def test_a_wrapped_mix_goes_on_drawing(wrap):
+    loader = ds.Loader(wrap(ds.MixedDataSource([arrays(50), arrays(1)], [10, 1], size=11)), 4)
+    assert len({label for _ in range(5) for label in labels(loader)}) == 50

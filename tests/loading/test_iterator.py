@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -151,3 +152,12 @@ def test_a_forked_child_goes_on_from_the_same_place():
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert take(iterator, 1) == list(range(10, 15))
+
+
+def test_a_slice_outlives_its_closed_parent(isolated):
+    with ds.data_iterator_simple(record, 10, 5, with_file_cache=True) as parent:
+        sliced = parent.slice(None, 2, 1)
+    assert take(sliced, 1) == [5, 6, 7, 8, 9]
+    del parent, sliced
+    gc.collect()
+    assert not os.listdir(isolated)

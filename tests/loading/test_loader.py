@@ -1,11 +1,13 @@
 import gc
 import threading
+import weakref
 from itertools import islice
 
 import numpy as np
 import pytest
 
 import datasource as ds
+from datasource.loading import prefetch
 
 from ..helpers import arrays, configure, epoch, eventually, labels, record, records
 
@@ -167,3 +169,26 @@ def test_what_is_no_source_is_refused(source):
 def test_bad_batch_sizes_are_refused(batch_size):
     with pytest.raises(ValueError, match="batch_size"):
         ds.Loader(records(3), batch_size)
+
+
+def test_a_reader_that_its_source_refers_to_is_collected():
+    class Owner:
+        def __init__(self):
+            self.iterator = ds.data_iterator_simple(lambda number: (id(self), number), 50, 2)
+            self.iterator.next()
+
+    owner = weakref.ref(Owner())
+    assert eventually(lambda: not our_threads())
+    gc.collect()
+    assert owner() is None
+
+
+def test_threads_that_ended_while_idle_come_back(monkeypatch):
+    monkeypatch.setattr(prefetch, "_LONGEST_IDLE", 0.001)
+    batches = ds.Loader(records(12), 2)
+    assert labels(own for own in batches if eventually(lambda: not our_threads())) == [*range(12)]
+
+
+def test_without_workers_the_source_is_read_in_the_calling_thread():
+    source = ds.SimpleDataSource(lambda _: (threading.get_ident(),), 4)
+    assert set(labels(ds.Loader(source, 2, workers=0))) == {threading.get_ident()}

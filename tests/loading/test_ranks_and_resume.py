@@ -68,6 +68,7 @@ def test_shares_are_blocks_of_the_shared_order_whatever_the_rng():
     [
         ds.DataSourceWithMemoryCache,
         ds.DataSourceWithFileCache,
+        ds.SlicedDataSource,
         lambda own: ds.ConcatDataSource([own, own]),
         lambda own: ds.MixedDataSource([own, own], [1, 2]),
     ],

@@ -155,7 +155,7 @@ def test_a_registered_loader_is_user_code(tmp_path, request):
     write(tmp_path, b"\1\2", "a.bin.gz")
     assert cached(lambda file: list(file.read())) == [1, 2]
     assert cached(lambda file: np.fromfile(file.name, "u1")[::-1]) == [2, 1]
-    assert not ds.CsvDataSource(write(tmp_path, "x\n1\n"))._datasource_records().user_code
+    assert not ds.CsvDataSource(write(tmp_path, "x\n1\n"))._datasource_numbered().user_code
     with pytest.raises(ds.DataSourceError, match=r"line 2, column 1.*ZeroDivisionError"):
         cached(lambda file: 1 / 0)
     with pytest.raises(ds.DataSourceError, match="register_loader"):

@@ -51,7 +51,50 @@ class OfALibrarySource(ds.SimpleDataSource):
         return record(super()._get_data(position)[1] + 100)
 
 
+class Wrapper(ds.DataSource):
+    def __init__(self, size, shuffle):
+        super().__init__(shuffle)
+        self.inner, self._size, self._variables = SelfShuffling(size, shuffle), size, ("x", "y")
+
+    def reset(self):
+        self.inner.reset()
+        super().reset()
+
+    def _get_data(self, position):
+        return self.inner._get_data(position)
+
+
+class InPlace(SelfShuffling):
+    def reset(self):
+        self._indexes = vars(self).get("_indexes", list(range(self._size)))
+        if self._shuffle:
+            np.random.default_rng().shuffle(self._indexes)
+        self._position = 0
+
+
+class AlwaysShuffles(SelfShuffling):
+    def reset(self):
+        self._indexes, self._position = np.random.default_rng().permutation(self._size), 0
+
+
+class NeverUsesItsPermutation(AlwaysShuffles):
+    def _get_data(self, position):
+        return record(position)
+
+
+class OfAConcatenation(ds.ConcatDataSource):
+    def __init__(self, size, shuffle):
+        super().__init__([arrays(size, shuffle=shuffle)], shuffle=False)
+
+    def _get_data(self, position):
+        return super()._get_data(position)
+
+
 KINDS = [
+    Wrapper,
+    InPlace,
+    AlwaysShuffles,
+    OfAConcatenation,
     SelfShuffling,
     GlobalGenerator,
     NoInit,
@@ -88,6 +131,30 @@ def test_a_cache_never_changes_a_slices_members(kind):
     members = [set(epoch(ds.SlicedDataSource(wrap(kind(30, True)), slice_end=9))) for wrap in wraps]
     assert members == [members[0]] * 4
     assert members[0] != set(range(9))
+
+
+@pytest.mark.parametrize("kind", [*KINDS, NeverUsesItsPermutation])
+def test_ranks_and_splits_are_exact_in_every_epoch(kind):
+    ranks = [ds.Loader(ds.SlicedDataSource.for_rank(kind(30, True), n, 2), 4) for n in range(2)]
+    head = ds.Loader(ds.SlicedDataSource(kind(30, True), slice_end=9), 4)
+    members = set(labels(head))
+    for _ in range(3):
+        assert sorted(labels(ranks[0]) + labels(ranks[1])) == list(range(30))
+        assert set(labels(head)) == members
+
+
+def test_the_default_memory_cache_passes_through_records_that_change_in_reset():
+    class Shards(SelfShuffling):
+        def _get_data(self, position):
+            return record(100 * self.resets + position)
+
+    iterator = ds.data_iterator(Shards(4), 4)
+    assert labels([iterator.next()]) != labels([iterator.next()])
+
+
+def test_a_loaders_seed_applies():
+    orders = [labels(ds.Loader(SelfShuffling(20, True), 5, seed=seed)) for seed in (1, 2)]
+    assert orders[0] != orders[1]
 
 
 def test_read_directly_it_keeps_its_own_order_with_one_reset_an_epoch():
@@ -199,6 +266,17 @@ def test_a_bare_array_is_indexed_by_the_variables():
 def test_a_subclass_can_be_indexed():
     source = SelfShuffling(9, shuffle=True)
     assert [source[4][1], *(y for _, y in source.__getitems__([2, 7]))] == [4, 2, 7]
+    source.reset()
+    assert source[4][1] == 4
+
+
+def test_indexing_in_mid_epoch_starts_the_epoch_again():
+    source = SelfShuffling(20, shuffle=True)
+    source.next()
+    with pytest.warns(UserWarning, match="starts again"):
+        source[0]
+    order = [source.next()[1] for _ in range(20)]
+    assert order != sorted(order) == list(range(20))
 
 
 def test_shuffle_can_be_switched():

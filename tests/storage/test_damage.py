@@ -185,3 +185,12 @@ def test_index_rows_cannot_lead_outside(foreign):
         (foreign / "cache_index.csv").write_text(f"{name},3\n")
         with pytest.raises(ds.DamagedCacheError, match=r"cache_index\.csv"):
             ds.CacheDataSource(foreign)
+
+
+def test_a_cache_without_a_key_is_not_mixed_either(tmp_path):
+    dataset = records(100)
+    cache = ds.DataSourceWithFileCache(dataset, tmp_path)
+    dataset.reverse()
+    min(tmp_path.glob("*.npy")).unlink()
+    with pytest.raises(ds.DamagedCacheError, match="no longer gives the same records"):
+        epoch(cache)
