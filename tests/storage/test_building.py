@@ -198,14 +198,16 @@ def test_a_source_that_cannot_be_sent_says_so():
 
 
 @pytest.mark.parametrize("options", ["", "num_of_threads=3", "executor='process'"])
-def test_ctrl_c_stops_a_build_and_leaves_nothing(isolated, options):
+def test_ctrl_c_stops_a_build_and_leaves_nothing(isolated, tmp_path, options):
     code = f"""
-        import os, signal, time, datasource as ds
+        import contextlib, os, signal, time, datasource as ds
         main = os.getpid()
         def load(number):
-            if number == 5:
-                os.kill(main, signal.SIGINT)
-            time.sleep(0.05)
+            if number % 10 == 3:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir({str(tmp_path / 'once')!r})
+                    os.kill(main, signal.SIGINT)
+            time.sleep(0.01)
             return (number,)
         try:
             ds.DataSourceWithFileCache(ds.SimpleDataSource(load, 10**6), {options})
