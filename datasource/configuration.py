@@ -148,6 +148,16 @@ def _name(section: str, option: str) -> tuple[str, str]:
     return section.strip().upper(), option.strip().lower()
 
 
+def _entries(path: Path) -> dict[tuple[str, str], str]:
+    parser, entries = _read_ini(path), {}
+    for section in parser.sections():
+        for option, text in parser.items(section):
+            if (name := _name(section, option)) in entries:
+                raise ConfigError(f"{path}: {option} is set twice in [{name[0]}]")
+            entries[name] = re.sub(r"""^(["'])(.*)\1$""", r"\2", text)
+    return entries
+
+
 class Config:
     """The settings, behind ConfigParser's `get` and `set`. Files are read on first use."""
 
@@ -159,12 +169,8 @@ class Config:
         if self._loaded is None:
             settings = {}
             for path in _files():
-                parser = _read_ini(path)
-                for section in parser.sections():
-                    for option, text in parser.items(section):
-                        unquoted = re.sub(r"""^(["'])(.*)\1$""", r"\2", text)
-                        name = _name(section, option)
-                        settings[name] = self._checked(name, Setting(unquoted, str(path)))
+                for name, text in _entries(path).items():
+                    settings[name] = self._checked(name, Setting(text, str(path)))
             self._loaded = settings
         return self._loaded
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import logging
 import os
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
@@ -15,6 +17,7 @@ import numpy as np
 from ..configuration import config
 from ..errors import ArgumentError, whole_number
 from ..order.index import Range
+from ..records import Records
 from ..skipping import MAX_ERRORS, OnError, error_limit
 from ..sources.adapting import view_of
 from ..sources.library import LibrarySource
@@ -52,6 +55,23 @@ def _format(format: str | None, compression: str | None) -> tuple[str, str | Non
     suffix = config.value("cache_file_format", format)
     codec = checked_compression(compression, format and suffix)
     return CODECS[codec].suffix if codec else suffix, codec
+
+
+@contextmanager
+def _plain_copy(view: View, workers: Workers) -> Iterator[Records]:
+    recipe = Recipe(view.records, None, "cache", ".npy", workers, reusable=False)
+    with closing(temporary_cache(recipe)) as copy:
+        yield selected(copy, view.order.pinned)
+
+
+def _with_detour(recipe: Recipe, view: View) -> Recipe:
+    """Read in a random order, large compressed or remote data would be loaded for every chunk."""
+    records, order, layout = view.records, view.order, view.records.layout
+    by_blocks = layout and layout.windows > 2 and not (records.resident or records.user_code)
+    scattered = order.stable and not order.pinned.counts_to(records.size)
+    if not (by_blocks and scattered and recipe.workers.executor in (None, "process")):
+        return recipe
+    return replace(recipe, detour=partial(_plain_copy, view, recipe.workers))
 
 
 def _provided(
@@ -113,7 +133,9 @@ class DataSourceWithFileCache(LibrarySource):
         folder = Location.of(cache_dir, storage_options) if cache_dir else None
         if folder and (peers := view.order.peers).world > 1:
             folder /= f"rank_{peers.rank}_of_{peers.world}"
-        records = _provided(folder, recipe, Staging.of(local_dir, max_local_bytes))
+        records = _provided(
+            folder, _with_detour(recipe, view), Staging.of(local_dir, max_local_bytes)
+        )
         self._cache_dir = str(folder or cast(MendingRecords, records).directory.path)
         order = view.order.renumbered(records.layout)
         skipped = records.manifest.skipped if records.manifest else {}

@@ -193,7 +193,7 @@ class Chunk:
             lengths = [
                 length for length in stored.shape if length is not None or not stored.extents
             ]
-            plain = all(type(length) is int and length >= 0 for length in lengths)
+            plain = all(type(length) is int and 0 <= length < 1 << 62 for length in lengths)
             ragged_if_text = stored.dtype != TEXT or (stored.extents and len(stored.shape) == 1)
             if not (plain and ragged_if_text and (stored.extents or stored.values).sizes == sizes):
                 raise ValueError(f"an array of {self.name} does not have the size of its shape")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +17,8 @@ from ..hashing import checksum
 from ..memory import Array
 from .chunks import Chunk
 
+_SHARE_FOR_CHECKS = 0.02
+
 
 class ChunkFiles:
     """The files of some chunks in a local folder. None stays open."""
@@ -22,9 +26,11 @@ class ChunkFiles:
     def __init__(self, folder: Path, chunks: Sequence[Chunk]) -> None:
         self.folder, self.chunks = folder, chunks
         self._rest_checked = [chunk.rest is None for chunk in chunks]
+        self._paths = [os.path.join(folder, chunk.name) for chunk in chunks]
+        self._next_check = 0.0
 
     def path(self, number: int) -> str:
-        return os.path.join(self.folder, self.chunks[number].name)
+        return self._paths[number]
 
     def damaged(self, number: int, problem: str) -> DamagedCacheError:
         return DamagedCacheError(self.path(number), problem, number)
@@ -33,11 +39,13 @@ class ChunkFiles:
     def _reporting(self, number: int) -> Iterator[None]:
         try:
             yield
-        except FileNotFoundError:
-            raise self.damaged(number, "the file is missing") from None
         except OSError as error:
-            problem = f"{self.path(number)}: {error.strerror or error}"
-            raise DataSourceWithFileCacheError(problem) from error
+            raise self._failure(number, error) from error
+
+    def _failure(self, number: int, error: OSError) -> DataSourceWithFileCacheError:
+        if isinstance(error, FileNotFoundError):
+            return self.damaged(number, "the file is missing")
+        return DataSourceWithFileCacheError(f"{self.path(number)}: {error.strerror or error}")
 
     def _compare(self, number: int, size: int, mtime: int) -> None:
         chunk = self.chunks[number]
@@ -48,9 +56,27 @@ class ChunkFiles:
 
     def check(self, number: int) -> None:
         """Check that the file is there and has its size."""
-        with self._reporting(number):
+        try:
             status = os.stat(self.path(number))
+        except OSError as error:
+            raise self._failure(number, error) from error
         self._compare(number, status.st_size, status.st_mtime_ns)
+
+    def check_all(self) -> None:
+        start = time.perf_counter()
+        for number in range(len(self.chunks)):
+            self.check(number)
+        self._next_check = start + (time.perf_counter() - start) / _SHARE_FOR_CHECKS
+
+    def check_now_and_then(self) -> None:
+        """Touching a mapped file that was cut short kills the process, so look often."""
+        if time.perf_counter() > (due := self._next_check):
+            self._next_check = math.inf  # Other threads need not do it too.
+            try:
+                self.check_all()
+            except BaseException:
+                self._next_check = due
+                raise
 
     @contextmanager
     def open(self, number: int) -> Iterator[BinaryIO]:
@@ -80,14 +106,6 @@ class ChunkFiles:
         """Read a whole file, and check every checksum that it has."""
         with self.open(number) as file:
             self._verify_blocks(number, file)
-
-    def damage(self) -> Iterator[DamagedCacheError]:
-        """Read every byte, and yield what is wrong with each damaged chunk."""
-        for number in range(len(self.chunks)):
-            try:
-                self.verify(number)
-            except DamagedCacheError as error:
-                yield error
 
     def _verify_blocks(self, number: int, file: BinaryIO) -> None:
         for frames in (span.frames for span in self.chunks[number].spans()):

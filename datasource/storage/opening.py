@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +60,6 @@ class StoredRecords(Wrapped):
         self.inner.close()
         for cleanup in self._cleanups:
             cleanup()
-
-    def damage(self) -> Iterator[DamagedCacheError]:
-        """Read every byte, and yield what is wrong with each damaged chunk."""
-        return self.inner.files.damage()
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.check_open()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from ..errors import DamagedCacheError
 from ..hashing import digest
@@ -62,8 +62,11 @@ def _fill(workshop: Workshop, recipe: Recipe) -> bool:
         if plan.probes != recipe.probes and not plan.probes.agree_with(recipe.records):
             return False
         recipe.records.begin_epoch(_BUILD_EPOCH)  # Sampling may have moved a stateful source on.
-        job = Job(recipe.records, workshop, plan, recipe.error_limit)
-        if receipts := build_chunks(job, recipe.workers):
+        with recipe.detour() if recipe.detour else nullcontext(recipe.records) as records:
+            receipts = build_chunks(
+                Job(records, workshop, plan, recipe.error_limit), recipe.workers
+            )
+        if receipts:
             assemble(workshop, recipe, plan, receipts)
     except (OSError, DamagedCacheError):
         if not workshop.finished:  # Whoever finishes first takes the workshop away.

@@ -127,7 +127,7 @@ class ChunkRecords(BlockRecords):
     """Chunk files as one table. Opening reads nothing; a file is mapped when first needed."""
 
     def __init__(self, schema: Schema, files: ChunkFiles, block_records: int) -> None:
-        self.files = files
+        self.files, self._mapped = files, False
         chunks = files.chunks
         counts = [
             min(block_records, chunk.count - start)
@@ -165,6 +165,7 @@ class ChunkRecords(BlockRecords):
     def _blocks(self, strips: Sequence[Strip], compressed: bool) -> list[Blocks]:
         """Each strip's blocks."""
         if not compressed and (region := self._reserve()):
+            self._mapped = True
             return [MappedBlocks(strip, region) for strip in strips]
         loads = [
             (strip.load, len(strip.sizes), loaded_budget(self.layout, int(strip.sizes.sum())))
@@ -181,8 +182,13 @@ class ChunkRecords(BlockRecords):
 
     def begin_epoch(self, epoch: int) -> None:
         self.check_open()
-        for number in range(len(self.files.chunks)):
-            self.files.check(number)
+        self.files.check_all()
+
+    def _open_arrays(self) -> Sequence[BlockArray]:
+        arrays = super()._open_arrays()
+        if self._mapped:
+            self.files.check_now_and_then()
+        return arrays
 
 
 def _compressed(chunks: Sequence[Chunk]) -> list[Frames]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,6 +37,8 @@ class Recipe:
     error_limit: int = 0
     reusable: bool = True
     compression: str | None = None
+    detour: Callable[[], AbstractContextManager[Records]] | None = None
+    """Gives the same records in a form that is quicker to build from."""
 
     @cached_property
     def identity(self) -> dict[str, Any] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -162,10 +162,6 @@ class RemoteRecords(ChunkRecords):
     def begin_epoch(self, epoch: int) -> None:
         self.check_open()
         self.published.check_current()
-
-    def damage(self) -> Iterator[DamagedCacheError]:
-        """Download every byte, and yield what is wrong with each damaged chunk."""
-        return self.files.damage()
 
     def close(self) -> None:
         super().close()

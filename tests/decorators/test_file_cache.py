@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import datasource as ds
+from datasource.storage.blocks import Strip
 
 from ..helpers import SelfShuffling, arrays, configure, epoch, record, records, run_python
 
@@ -165,3 +166,13 @@ def test_bad_arguments_are_refused_before_anything_is_written(tmp_path, options)
     with pytest.raises(ValueError, match=next(iter(options))):
         ds.DataSourceWithFileCache(records(3), tmp_path / "cache", **options)
     assert not os.listdir(tmp_path)
+
+
+def test_a_large_shuffled_compressed_source_is_not_decoded_for_every_chunk(tmp_path, monkeypatch):
+    configure(shuffle_window=4000, data_source_file_cache_size=100)
+    ds.DataSourceWithFileCache(arrays(1000), tmp_path, compression="gzip").close()
+    loads, load = [], Strip.load
+    monkeypatch.setattr(Strip, "load", lambda *own: loads.append(own[1]) or load(*own))
+    cache = ds.DataSourceWithFileCache(ds.CacheDataSource(tmp_path, True), num_of_threads=1)
+    assert len(loads) < 3000  # Each of two variables has 1,000 blocks.
+    assert epoch(cache) == epoch(ds.DataSourceWithFileCache(arrays(1000, shuffle=True)))

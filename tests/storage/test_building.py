@@ -205,7 +205,7 @@ def test_ctrl_c_stops_a_build_and_leaves_nothing(isolated, tmp_path, options):
         def load(number):
             if number % 10 == 3:
                 with contextlib.suppress(FileExistsError):
-                    os.mkdir({str(tmp_path / 'once')!r})
+                    os.mkdir({str(tmp_path / "once")!r})
                     os.kill(main, signal.SIGINT)
             time.sleep(0.01)
             return (number,)

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -194,3 +195,14 @@ def test_a_cache_without_a_key_is_not_mixed_either(tmp_path):
     min(tmp_path.glob("*.npy")).unlink()
     with pytest.raises(ds.DamagedCacheError, match="no longer gives the same records"):
         epoch(cache)
+
+
+def test_truncation_during_a_training_step_is_an_error_too(tmp_path):
+    configure(data_source_file_cache_size=500)
+    ds.DataSourceWithFileCache(np.ones((2000, 1024)), tmp_path).close()
+    loader = ds.Loader(ds.CacheDataSource(tmp_path, shuffle=True), 100, workers=0)
+    list(loader)
+    with pytest.raises(ds.DamagedCacheError, match="has 0 bytes"):
+        for _ in loader:
+            os.truncate(min(tmp_path.glob("*.npy")), 0)
+            time.sleep(0.2)
