@@ -65,7 +65,8 @@ class AlignedArray(DenseArray):
         super().__init__(blocks, dtype, shape)
         self._mapped = blocks
         self._first_rows = blocks.addresses // self._row_bytes
-        self._rows = as_array(blocks.memory, dtype, (len(blocks.memory) // self._row_bytes, *shape))
+        memory = blocks.memory[blocks.addresses[0] % self._row_bytes :]
+        self._rows = as_array(memory, dtype, (len(memory) // self._row_bytes, *shape))
 
     def read(self, places: Places, allocate: Allocate) -> Array:
         self._mapped.prepare(places.blocks)
@@ -82,9 +83,9 @@ class AlignedArray(DenseArray):
 
 def dense_array(blocks: Blocks, dtype: np.dtype[Any], shape: tuple[int, ...]) -> DenseArray:
     row_bytes = dtype.itemsize * math.prod(shape)
-    if isinstance(blocks, FixedBlocks) and row_bytes and not (blocks.addresses % row_bytes).any():
-        return AlignedArray(blocks, dtype, shape)
-    return DenseArray(blocks, dtype, shape)
+    if not (isinstance(blocks, FixedBlocks) and row_bytes) or np.ptp(blocks.addresses % row_bytes):
+        return DenseArray(blocks, dtype, shape)
+    return AlignedArray(blocks, dtype, shape)
 
 
 class RaggedArray(BlockArray):

@@ -91,7 +91,7 @@ class Mirror(_Copy):
         super().__init__(claim, units)
         self.addresses = _addresses(units, row_bytes)[0]
         with reporting(claim.path):
-            self._region = Region([claim.size], [0], 1)
+            self._region = Region([claim.size], [0])
             self._region.add(0, self._file.fileno())
         self.memory = self._region.memory
 

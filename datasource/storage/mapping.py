@@ -8,6 +8,7 @@ import mmap
 import os
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -19,7 +20,8 @@ _MAP_FIXED = 0x10  # On Linux, macOS and the BSDs. Python's mmap module cannot p
 _FAILED = ctypes.c_void_p(-1).value
 _MOST_FILES = 28_000  # A file and its gap take two of the 65,530 mappings that Linux allows.
 _MOST_BYTES = 1 << 46
-_LARGEST_GAP = 32 << 20
+_LARGEST_GAP = 1 << 30
+_HUGE_PAGE = 2 << 20
 _ADVICE_BYTES = 128 << 10  # The kernel ignores what a single piece of advice asks beyond this.
 
 _regions: weakref.WeakSet[_Reservation] = weakref.WeakSet()
@@ -48,31 +50,40 @@ class _Reservation:
 
     def __init__(self, size: int, files: int) -> None:
         self.files = files
-        self.address = _map(None, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
-        weakref.finalize(self, _libc().munmap, self.address, size).atexit = False
+        start = _map(None, size + _HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        weakref.finalize(self, _libc().munmap, start, size + _HUGE_PAGE).atexit = False
+        self.address = start + -start % _HUGE_PAGE
 
 
-def _place(sizes: Sequence[int], anchors: Sequence[int], row_bytes: int) -> list[int]:
-    """A page for each file to start on, such that its anchor falls on a whole row if it can."""
-    page, starts, reached = mmap.PAGESIZE, [], 0
+def _place(sizes: Sequence[int], anchors: Sequence[int], row_bytes: int, page: int) -> list[int]:
+    """A page for each file to start on, such that all anchors are whole rows apart if they can be."""
+    starts, reached = [], 0
     common = math.gcd(row_bytes, page)
     period = row_bytes // common
     inverse = pow(page // common, -1, period)
     for size, anchor in zip(sizes, anchors, strict=True):
-        if anchor % common == 0 and period * page <= _LARGEST_GAP:
-            reached += (-(anchor // common) * inverse - reached) % period
+        lag = anchors[0] - anchor
+        if lag % common == 0 and period * page <= _LARGEST_GAP:
+            reached += (lag // common * inverse - reached) % period
         starts.append(reached * page)
         reached += -(-size // page)
     return starts
 
 
+def _pages(sizes: Sequence[int], anchors: Sequence[int], row_bytes: int) -> list[int]:
+    """The page sizes to try. Huge ones make faults and TLB misses rare, but leave larger gaps."""
+    common = math.gcd(row_bytes, _HUGE_PAGE)
+    suits = all((anchor - anchors[0]) % common == 0 for anchor in anchors)
+    near = row_bytes // common * _HUGE_PAGE <= _LARGEST_GAP
+    return [_HUGE_PAGE] * (suits and near and max(sizes) >= _HUGE_PAGE) + [mmap.PAGESIZE]
+
+
 class Region:
     """File `n` appears at `starts[n]` of `memory` once `add` has mapped it."""
 
-    def __init__(self, sizes: Sequence[int], anchors: Sequence[int], row_bytes: int) -> None:
-        self.starts = np.array(_place(sizes, anchors, row_bytes), np.int64)
-        self._sizes = sizes
-        size = int(self.starts[-1]) + sizes[-1] + 1
+    def __init__(self, sizes: Sequence[int], starts: Sequence[int]) -> None:
+        self.starts, self._sizes = np.array(starts, np.int64), sizes
+        size = starts[-1] + sizes[-1] + 1
         self._reservation = _Reservation(size, len(sizes))
         self.memory = memory_at(self._reservation.address, size, self._reservation)
         self.mapped = [False] * len(sizes)
@@ -89,10 +100,10 @@ class Region:
             or sum(sizes) > _MOST_BYTES
         ):
             return None
-        try:
-            return cls(sizes, anchors, max(1, row_bytes))
-        except OSError:  # The process has a limit on its address space.
-            return None
+        for page in _pages(sizes, anchors, row_bytes := max(1, row_bytes)):
+            with suppress(OSError):  # The process may have a limit on its address space.
+                return cls(sizes, _place(sizes, anchors, row_bytes, page))
+        return None
 
     def add(self, number: int, descriptor: int) -> None:
         """Map a file. The descriptor may be closed afterwards. Mapping one twice is harmless."""
