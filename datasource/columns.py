@@ -162,6 +162,12 @@ def _widened(column: Column, dtype: np.dtype[Any]) -> Column:
     return column.astype(dtype)
 
 
+def _as_items(array: Array) -> Array:
+    """Each row as one item, which NumPy moves faster."""
+    width = array[:1].nbytes
+    return as_bytes(array).view(f"V{width}") if array.ndim > 1 and width else array
+
+
 def merge(
     parts: Sequence[Column], places: Sequence[Array | slice], allocate: Allocate = np.empty
 ) -> Column:
@@ -177,7 +183,7 @@ def merge(
     if len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
         out = allocate((count, *arrays[0].shape[1:]), dtype)
         for array, place in zip(arrays, places, strict=True):
-            out[place] = array
+            _as_items(out)[place] = _as_items(array)
         return out
     pieces = [as_ragged(part) for part in parts]
     memory, bases = spanning([piece.memory for piece in pieces])

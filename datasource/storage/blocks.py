@@ -21,6 +21,8 @@ from .mapping import Region
 
 _NEW, _CLAIMED, _READY = range(3)
 _LOADING_LOCKS = 64
+_WORTH_ADVICE = 4096
+_MOST_CHECKS = 64  # More files than this are left to the periodic check.
 
 
 def distinct(blocks: Indices) -> Indices:
@@ -58,6 +60,10 @@ class Strip:
         if all(own.checksums is not None for own in frames):
             digits = "".join(own.checksums or "" for own in frames)
             self._checksums = np.frombuffer(bytes.fromhex(digits), ">u8")
+
+    @property
+    def has_checksums(self) -> bool:
+        return self._checksums is not None
 
     def verify(self, block: int, data: Array) -> Array:
         """Check a block as it lies in its file."""
@@ -124,21 +130,27 @@ class MappedBlocks(FixedBlocks):
         self.memory = region.memory
         self.addresses = region.starts[strip.chunk] + strip.offset
         self._states = np.zeros(len(strip.sizes), np.uint8)
+        self._advised = np.zeros(len(strip.sizes), bool)
         self.ready = not len(self._states)
 
     def _map(self, blocks: Indices) -> None:
-        files = self._strip.files
-        for chunk in distinct(self._strip.chunk[blocks]).tolist():
-            if self._region.mapped[chunk]:
-                files.check(chunk)  # Touching pages past a file's end would kill the process.
-            else:
-                with files.open(chunk) as file:
-                    self._region.add(chunk, file.fileno())
+        files, region = self._strip.files, self._region
+        chunks = distinct(self._strip.chunk[blocks]).tolist()
+        mapped = [chunk for chunk in chunks if region.mapped[chunk]]
+        for chunk in mapped if len(mapped) <= _MOST_CHECKS else ():
+            files.check(chunk)  # Touching pages past a file's end would kill the process.
+        if len(mapped) < len(chunks):
+            with region.mapping:  # Threads that all open files only slow one another down.
+                for chunk in [chunk for chunk in chunks if not region.mapped[chunk]]:
+                    with files.open(chunk) as file:
+                        region.add(chunk, file.fileno())
 
     def _verify(self, block: int) -> None:
         self._states[block] = _CLAIMED
         start, size = int(self.addresses[block]), int(self._strip.sizes[block])
-        self._region.will_need(start, size)
+        if size > _WORTH_ADVICE and not self._advised[block]:
+            self._advised[block] = True
+            self._region.will_need(start, size)
         self._strip.verify(block, self.memory[start : start + size])
         self._states[block] = _READY
 
@@ -146,6 +158,8 @@ class MappedBlocks(FixedBlocks):
         if self.ready or not len(blocks := blocks[self._states.take(blocks) != _READY]):
             return
         self._map(blocks := distinct(blocks))
+        if not (self._strip.has_checksums or self._region.cold):
+            self._states[blocks] = _READY
         # Threads share the work, and none waits for another: at worst both check a block.
         for passed_over in (_CLAIMED, _READY):
             for block in blocks.tolist():
@@ -155,7 +169,11 @@ class MappedBlocks(FixedBlocks):
 
     def read_ahead(self, blocks: Indices) -> None:
         self._map(blocks)
-        for block in blocks.tolist():
+        for block in blocks.tolist() if self._region.cold else ():
+            # A block that was checked may have left the page cache since, but not in the first pass.
+            if self._advised[block] and not self.ready:
+                continue
+            self._advised[block] = True
             self._region.will_need(int(self.addresses[block]), int(self._strip.sizes[block]))
 
 

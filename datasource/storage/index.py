@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PureWindowsPath
 
@@ -11,6 +12,8 @@ from ..errors import DamagedCacheError
 from .naming import build_of
 
 Rows = list[tuple[str, int]]
+
+_PLAIN_NAME = re.compile(r"\w[\w.-]*")
 
 UNFINISHED = b"the first build of this cache has not finished,0\n"
 """Stands in while chunks arrive: without an index, nnabla would read whichever are there."""
@@ -56,7 +59,7 @@ def parse_index(data: bytes, path: object) -> Rows:
                 path, f"line {line}: expected 'file name,count', found {found!r}"
             )
         name = cells[0]
-        if not build_of(name):
+        if not (_PLAIN_NAME.fullmatch(name) or build_of(name)):
             parts = PureWindowsPath(name)
             name = parts.name
             if ".." in parts.parts or not name or "\0" in name:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ..concurrency import Mutex
 from ..memory import memory_at
 
 _MAP_FIXED = 0x10  # On Linux, macOS and the BSDs. Python's mmap module cannot place a mapping.
@@ -43,6 +44,12 @@ def _map(address: int | None, size: int, flags: int, descriptor: int) -> int:
     if result == _FAILED:
         raise OSError(ctypes.get_errno(), f"cannot map it: {os.strerror(ctypes.get_errno())}")
     return result
+
+
+def _disk_faults() -> int:
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_majflt
 
 
 class _Reservation:
@@ -87,6 +94,8 @@ class Region:
         self._reservation = _Reservation(size, len(sizes))
         self.memory = memory_at(self._reservation.address, size, self._reservation)
         self.mapped = [False] * len(sizes)
+        self.mapping = Mutex()
+        self._faults = _disk_faults()
         _regions.add(self._reservation)
 
     @classmethod
@@ -110,10 +119,19 @@ class Region:
         if self._sizes[number]:
             address = self._reservation.address + int(self.starts[number])
             _map(address, self._sizes[number], mmap.MAP_SHARED | _MAP_FIXED, descriptor)
+            # If the file is not in the page cache, this makes the region `cold`.
+            self.memory[int(self.starts[number]) + self._sizes[number] // 2]
         self.mapped[number] = True
+
+    @property
+    def cold(self) -> bool:
+        """Whether this process has had to wait for a disk since. Until then, advice is wasted."""
+        return _disk_faults() != self._faults
 
     def will_need(self, start: int, size: int) -> None:
         """Have the kernel start reading exactly these bytes."""
+        if not self.cold:
+            return
         end = self._reservation.address + start + size
         for address in range(end - size - start % mmap.PAGESIZE, end, _ADVICE_BYTES):
             _libc().madvise(address, min(_ADVICE_BYTES, end - address), mmap.MADV_WILLNEED)

@@ -13,7 +13,7 @@ import numpy as np
 from ..configuration import config
 from ..hashing import digest
 from ..probing import Probes
-from ..records import EVERYTHING, Records, spread
+from ..records import EVERYTHING, SLAB_BYTES, Records, spread
 from ..skipping import read_skipping
 from .manifest import Manifest, Plan
 from .runners import Workers
@@ -96,6 +96,8 @@ class Recipe:
             block = int(next(iter(lengths[chunk % lengths == 0]), min(block, chunk)))
         else:
             shared = max(_FEWEST_RECORDS, -(-self.records.size // _CHUNKS_TO_SHARE))
+            if self.records.resident:  # There is little work to divide, and each file costs a sync.
+                shared = max(shared, SLAB_BYTES // record_bytes)
             chunk = max(1, min(shared, config.value("chunk_size") // record_bytes))
             block = min(block, chunk)
             chunk -= chunk % block

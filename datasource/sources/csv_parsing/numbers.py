@@ -86,9 +86,9 @@ def parse_lines(
 ) -> tuple[Array, Array] | None:
     """These columns as float64, and which of them are written as integers throughout.
 
-    There is no Python step for each cell. None means that the lines need a closer look.
+    Lines come with their ends. None means that they need a closer look, cell by cell.
     """
-    text = "\n".join(lines) + "\n"
+    text = "".join(lines)
     if '"' in text or decimal == separator:
         return None
     # Nothing is left of an integer's cell, and something of any other number's.

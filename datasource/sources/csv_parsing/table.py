@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, compress, islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -102,16 +102,17 @@ class _Parser:
         header = self._header
         if self._files or header.unnamed:
             return False
-        padding = " \r\n" + header.separator
-        block = [line.rstrip(padding) for line in block]
-        if not (lines := list(filter(None, block))):
-            return True
-        dialect = header.separator, header.decimal, len(header.cells)
-        if not (parsed := numbers.parse_lines(lines, *dialect, header.used)):
-            return False
+        dialect = header.separator, header.decimal, len(header.cells), header.used
+        counted = np.arange(before + 1, before + 1 + len(block))
+        parsed = numbers.parse_lines(block, *dialect) if len(header.cells) > 1 else None
+        if not parsed:  # Try again without blank rows and trailing separators.
+            block = [line.rstrip(" \r\n" + header.separator) for line in block]
+            if not len(counted := counted[list(map(bool, block))]):
+                return True
+            if not (parsed := numbers.parse_lines([f"{own}\n" for own in block if own], *dialect)):
+                return False
         values, integers = parsed
-        counted = range(before + 1, before + 1 + len(block))
-        self._lines.append(np.fromiter(compress(counted, block), np.int64, len(lines)))
+        self._lines.append(counted)
         for name, places in self._places.items():
             own = values.take(places, axis=1)
             self._add_numbers(name, own.astype(np.int64) if integers[places].all() else own)
