@@ -44,7 +44,7 @@ def serve(root, latency, key, pipe):
 def server_for(root, latency):
     """Each protocol's URL, and a function that gives the bytes sent since its last call.
 
-    It has a process of its own. S3 clients get the same files over TLS, which LitData requires.
+    It has a process of its own. S3 clients get the same files over TLS, which LitData needs.
     """
     import trustme
 
@@ -152,7 +152,7 @@ class Contenders:
         with self.source(protocol, budget) as source:
             self.consume(ds.Loader(source, BATCH))
 
-    def litdata(self, workers, budget="100GB"):
+    def litdata(self, workers):
         import litdata
 
         options = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
@@ -161,7 +161,6 @@ class Contenders:
             cache_dir=str(self.local),
             shuffle=True,
             drop_last=False,
-            max_cache_size=budget,
             storage_options={"endpoint_url": self.urls["s3"], **options},
         )
         self.consume(litdata.StreamingDataLoader(dataset, batch_size=BATCH, num_workers=workers))
@@ -192,7 +191,6 @@ def small_budget(own, x, sent):
     contenders = {
         "datasource over http": lambda: own.ours("http", budget),
         "datasource over s3": lambda: own.ours("s3", budget),
-        **{f"LitData, {n} workers": lambda n=n: own.litdata(n, budget) for n in (0, 2)},
     }
     for name, action in contenders.items():
         own.clear()

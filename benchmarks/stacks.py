@@ -11,7 +11,7 @@ from workloads import WORKLOADS
 
 import datasource as ds
 
-SECONDS = 0.15
+SECONDS = 0.2
 BATCH_SIZES = [1, 32, 256, 4096]
 ODD_SHAPES = {
     "784 uint8": (300_000, [((784,), "u1"), ((), "i8")], 128),
@@ -45,12 +45,11 @@ print(*rates)
 
 def rate_of(counts):
     """Records a second, from an endless iterator over the sizes of what is read."""
-    next(counts)
-    start, total = time.perf_counter(), 0
-    for count in counts:
-        total += count
-        if time.perf_counter() > start + SECONDS:
-            return harness.rate(total, time.perf_counter() - start)
+    for _ in ("warming up", "timed"):
+        start, total = time.perf_counter(), 0
+        while time.perf_counter() < start + SECONDS:
+            total += next(counts)
+    return harness.rate(total, time.perf_counter() - start)
 
 
 def by_next(source):
@@ -90,6 +89,7 @@ def stacks(workload, folder, options):
         ds.DataSourceWithFileCache(ds.ArrayDataSource([x[own], y[own]]))
         for own in (np.s_[:half], np.s_[half:])
     ]
+    plain = ds.CacheDataSource(folder)
     makers = {
         "file cache": lambda: cache,
         "cache of a shuffling source": lambda: ds.DataSourceWithFileCache(arrays, shuffle=True),
@@ -104,6 +104,12 @@ def stacks(workload, folder, options):
             cache, True, max_bytes=workload.nbytes // 2
         ),
         "two caches concatenated": lambda: ds.ConcatDataSource(halves),
+        "twenty slices concatenated": lambda: ds.ConcatDataSource(
+            [
+                ds.SlicedDataSource(plain, False, None, n * len(y) // 20, (n + 1) * len(y) // 20)
+                for n in range(20)
+            ]
+        ),
         "two caches mixed": lambda: ds.MixedDataSource(halves, [2, 1]),
         "arrays": lambda: arrays,
         "a function, uncached": lambda: ds.SimpleDataSource(
@@ -116,7 +122,7 @@ def stacks(workload, folder, options):
         ds.DataSourceWithFileCache(
             ds.ArrayDataSource([x[:100_000], y[:100_000]]), folder / "nnabla"
         )
-        ds.config.reload()
+        ds.config.set("DATA_ITERATOR", "data_source_file_cache_size", "auto")
         command = [options.nnabla_python, "-c", NNABLA, folder / "nnabla", *map(str, BATCH_SIZES)]
         output = subprocess.run(command, capture_output=True, check=True, text=True).stdout
         one, *batches = (harness.rate(float(own), 1) for own in output.splitlines()[-1].split())
@@ -177,6 +183,7 @@ def main():
     small, medium = WORKLOADS["small"], WORKLOADS["medium"]
     hundred = type(small)("", 100, small.shape, small.dtype, 1)
     sizes = [own.scaled(factor * options.scale) for factor in (1, 10) for own in (small, medium)]
+    ds.config.set("DATA_ITERATOR", "show_progress", False)
     importing(options)
     for workload in [hundred, *sizes]:
         with harness.workspace(options) as folder:

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Indices = NDArray[np.int64]
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], Array]
+Rows = tuple[Array, Indices]
+"""Some memory, and the byte at which each of some equally long rows begins in it."""
 
 _LONG_RUN = 1 << 14  # From here on a Python loop costs less than a second copy.
 _SIZE_CLASSES = np.frexp(np.arange(_LONG_RUN + 1))[1].astype(np.uint8)  # Each size's bit length.
@@ -88,6 +90,13 @@ def gather(
     for row, start in zip(as_bytes(out).reshape(-1, width), starts.tolist(), strict=True):
         row[:] = memory[start : start + width]
     return out
+
+
+def rows_of(arrays: Sequence[Any], index: Indices) -> list[Rows] | None:
+    """Where these rows of each array lie, if all of them are contiguous arrays."""
+    if not all(isinstance(array, np.ndarray) and array.flags.c_contiguous for array in arrays):
+        return None
+    return [(as_bytes(array), index * array[:1].nbytes) for array in arrays]
 
 
 def take(rows: Array, index: Indices, allocate: Allocate = np.empty) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 from .columns import Column, concatenate, lengths_of, values_of
 from .errors import ClosedError, OutOfRangeError
 from .layout import Layout
-from .memory import Allocate, Indices
+from .memory import Allocate, Indices, Rows
 from .schema import Schema
 
 SLAB_BYTES = 4 << 20
@@ -98,7 +98,12 @@ class Records(ABC):
 
     @property
     def slab_records(self) -> int:
-        return max(1, min(_SLAB_RECORDS, SLAB_BYTES // self.record_bytes))
+        return max(1, min(_SLAB_RECORDS, SLAB_BYTES // self.record_bytes)) * self.call_cost
+
+    @property
+    def call_cost(self) -> int:
+        """What a read costs apart from its bytes, relative to one from a single source."""
+        return 1
 
     def check_open(self) -> None:
         if self.closed:
@@ -117,6 +122,13 @@ class Records(ABC):
     def record(self, number: int) -> tuple[Any, ...]:
         """One record's value for each variable. `number` must be in range."""
         return tuple(values_of(column)[0] for column in self.read(np.array([number])))
+
+    def locate(self, index: Indices, request: Request) -> list[Rows] | None:
+        """Where each variable's values lie, for a caller that copies them itself.
+
+        None unless they lie in memory exactly as `read` would give them, all in one shape.
+        """
+        return None
 
     def scan(self, request: Request = EVERYTHING) -> Iterator[list[Column]]:
         """All records in turn, a slab at a time."""
@@ -180,6 +192,10 @@ class Wrapped(Records):
     def cold(self) -> bool:
         return self.inner.cold
 
+    @property
+    def call_cost(self) -> int:
+        return self.inner.call_cost
+
     @cached_property
     def record_bytes(self) -> int:
         return self.inner.record_bytes
@@ -191,6 +207,10 @@ class Wrapped(Records):
     def record(self, number: int) -> tuple[Any, ...]:
         self.check_open()
         return self.inner.record(number)
+
+    def locate(self, index: Indices, request: Request) -> list[Rows] | None:
+        self.check_open()
+        return self.inner.locate(index, request) if type(self)._read is Wrapped._read else None
 
     def identity(self) -> Any:
         return self.inner.identity()

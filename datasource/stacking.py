@@ -109,13 +109,15 @@ def conform(variable: Variable, value: Any) -> Any:
 
 def own_value(variable: Variable, value: Any) -> Any:
     """A copy of one value, as a cache would give it back."""
-    if type(value) is not np.ndarray or value.dtype != variable.dtype or not value.ndim:
-        value = conform(variable, value)
-        if variable.dtype == TEXT:
-            return bytes(value) if isinstance(value, bytearray) else value
-    elif value.ndim != len(variable.shape):
-        conform(variable, value)
-    return value.copy()[()] if not value.ndim else value.copy()
+    kind, (_, dtype, shape) = type(value), variable
+    if kind is np.ndarray and value.dtype == dtype and value.ndim == len(shape) > 0:
+        return value.copy()
+    if not shape and dtype in _SCALARS and kind in (dtype.type, _SCALARS[dtype][0]):
+        return dtype.type(value)
+    value = conform(variable, value)
+    if dtype == TEXT:
+        return bytes(value) if isinstance(value, bytearray) else value
+    return value.copy()[()]
 
 
 class Stack:

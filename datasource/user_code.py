@@ -36,9 +36,9 @@ class UserRecords(Records):
     def _structure(self, record: Any) -> tuple[Structure, Sequence[str]]:
         return find_structure(record)
 
-    def _splitter(self, schema: Schema) -> Callable[[Any], Sequence[Any]]:
-        """A function from a record to its value for each variable."""
-        return schema.leaves
+    def _split(self, schema: Schema, record: Any) -> Sequence[Any]:
+        """A record's value for each variable."""
+        return schema.leaves(record)
 
     @property
     def user_code(self) -> bool:
@@ -87,7 +87,7 @@ class UserRecords(Records):
             if not outline:
                 structure, names = self._structure(record)
                 outline = Schema(tuple(variable_for(name, None) for name in names), structure)
-            if not (values := self._splitter(outline)(record)):
+            if not (values := self._split(outline, record)):
                 raise ValueError("it has no values")
         except Exception as error:
             raise RecordError(number, describe(error)) from error
@@ -113,7 +113,7 @@ class UserRecords(Records):
         self, numbers: list[int], fetch: Callable[[int], Any], request: Request
     ) -> list[Column]:
         schema = self.schema
-        split, stopped = self._splitter(schema), request.stop.is_set
+        split, stopped = self._split, request.stop.is_set
         stacks = [Stack(schema.variables[n]) for n in request.numbers(schema)]
         slots = list(zip(request.numbers(schema), stacks, strict=True))
         for number in numbers:
@@ -121,7 +121,7 @@ class UserRecords(Records):
                 raise StoppedError
             record, stack = fetch(number), None
             try:
-                values = split(record)
+                values = split(schema, record)
                 for place, stack in slots:
                     stack.add(values[place])
             except Exception as error:
@@ -131,11 +131,11 @@ class UserRecords(Records):
 
     def record(self, number: int) -> tuple[Any, ...]:
         self.check_open()
-        schema = self.schema
+        schema = self._schema or self.schema
         with self.lock:
             record = self._fetch(number)
             try:
-                values = self._splitter(schema)(record)
+                values = self._split(schema, record)
             except Exception as error:
                 raise RecordError(number, _explain(error)) from error
             return tuple(_each_variable(number, schema.names, own_value, schema.variables, values))
@@ -202,16 +202,14 @@ class DatasetRecords(UserRecords):
 class FieldRecords(UserRecords):
     """nnabla's kind of record: its first fields are the variables, whatever its type."""
 
-    def _splitter(self, schema: Schema) -> Callable[[Any], Sequence[Any]]:
-        names, count = schema.names, len(schema.names)
-
-        def split(record: Any) -> Sequence[Any]:
-            if type(record) is tuple and len(record) == count:
-                return record
-            if isinstance(record, Mapping) and 0 not in record:
-                return [record[name] for name in names]
-            if not hasattr(record, "__len__") or len(record) < count:
-                raise ValueError(f"expected a field for each of {names}, found {record!r:.80}")
-            return [record[place] for place in range(count)]
-
-        return split if schema.is_flat else schema.leaves
+    def _split(self, schema: Schema, record: Any) -> Sequence[Any]:
+        names = schema.names
+        if not schema.is_flat:
+            return schema.leaves(record)
+        if type(record) is tuple and len(record) == len(names):
+            return record
+        if isinstance(record, Mapping) and 0 not in record:
+            return [record[name] for name in names]
+        if not hasattr(record, "__len__") or len(record) < len(names):
+            raise ValueError(f"expected a field for each of {names}, found {record!r:.80}")
+        return [record[place] for place in range(len(names))]

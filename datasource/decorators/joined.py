@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +11,15 @@ import numpy as np
 from ..columns import Column, merge
 from ..errors import ArgumentError, RecordError
 from ..layout import Bounds, Layout, even_runs
-from ..memory import Indices
+from ..memory import Indices, Rows, gather, spanning
 from ..order.joins import Parts
 from ..records import Records, Request
 from ..schema import Schema
 from ..sources.adapting import view_of
 
 _BLOCKS_IN_MEMORY = 1024
+_MOST_SLABS = 8
+_WIDE = 256
 
 
 def _places_of(names: Sequence[str], own: Sequence[str], number: int) -> tuple[int, ...]:
@@ -97,10 +98,50 @@ class JoinedRecords(Records):
 
     def _asking(self, part: int, request: Request) -> Request:
         places = self._places[part]
-        return replace(request, variables=tuple(places[n] for n in request.numbers(self._schema)))
+        variables = tuple([places[n] for n in request.numbers(self._schema)])
+        return Request(variables, request.allocate, request.concurrent, request.stop)
+
+    @cached_property
+    def _one_copy(self) -> bool:
+        """Whether to gather from all parts at once, rather than from each and then merge."""
+        return (
+            not self.user_code
+            and self.record_bytes >= _WIDE
+            and all(
+                part.schema.variables[place][1:] == variable[1:]
+                for part, places in zip(self._parts, self._places, strict=True)
+                for place, variable in zip(places, self._schema.variables, strict=False)
+            )
+        )
+
+    def _located(
+        self, found: Sequence[tuple[int, Indices, Indices]], request: Request
+    ) -> list[Rows] | None:
+        parts, joined = [], []
+        for part, _, own in found:
+            if not (rows := self._parts[part].locate(own, self._asking(part, request))):
+                return None
+            parts.append(rows)
+        for pieces in zip(*parts, strict=True):
+            memory, bases = spanning([memory for memory, _ in pieces])
+            starts = np.empty(sum(len(own) for _, own in pieces), np.int64)
+            for (_, places, _), (_, own), base in zip(found, pieces, bases, strict=True):
+                starts[places] = own + base
+            joined.append((memory, starts))
+        return joined
+
+    @property
+    def call_cost(self) -> int:
+        return min(_MOST_SLABS, 1 + len(self._parts) // 2)
 
     def _read(self, index: Indices, request: Request) -> list[Column]:
         found = list(self.bounds.split(index))
+        if len(found) > 1 and self._one_copy and (rows := self._located(found, request)):
+            variables = [self._schema.variables[n] for n in request.numbers(self._schema)]
+            return [
+                gather(*own, dtype, tuple(length or 0 for length in shape), request.allocate)
+                for own, (_, dtype, shape) in zip(rows, variables, strict=True)
+            ]
         reads = [self._parts[part].read(own, self._asking(part, request)) for part, _, own in found]
         if len(reads) == 1:
             return reads[0]

@@ -11,7 +11,7 @@ import numpy as np
 from ..columns import Column, Ragged, merge
 from ..concurrency import Mutex
 from ..configuration import config
-from ..memory import Indices
+from ..memory import Indices, Rows, rows_of
 from ..records import EVERYTHING, Records, Request, Wrapped
 from ..sources.adapting import view_of
 from ..sources.library import LibrarySource
@@ -68,6 +68,12 @@ class _MemoryRecords(Wrapped):
         if isinstance(table, DenseTable) and table.count == self.size:
             return tuple([array[number, ...].copy()[()] for array in table.arrays])
         return Records.record(self, number)
+
+    def locate(self, index: Indices, request: Request) -> list[Rows] | None:
+        table = self.table
+        if not (isinstance(table, DenseTable) and table.count == self.size):
+            return None
+        return rows_of([table.arrays[n] for n in request.numbers(self.schema)], index)
 
     def _keep(self, index: Indices, columns: list[Column]) -> None:
         with self._lock:

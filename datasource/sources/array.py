@@ -11,7 +11,7 @@ import numpy as np
 from ..columns import TEXT, Column, Ragged, column_digest
 from ..errors import ArgumentError, RecordError
 from ..hashing import digest
-from ..memory import Indices, take
+from ..memory import Indices, Rows, rows_of, take
 from ..records import Records, Request
 from ..schema import Schema, Variable
 from ..stacking import Stack, first_typed, to_array, variable_for
@@ -63,6 +63,10 @@ class ArrayRecords(Records):
         if self.closed or len(self._arrays) < len(self._columns):
             return super().record(number)
         return tuple([array[number, ...].copy()[()] for array in self._arrays])
+
+    def locate(self, index: Indices, request: Request) -> list[Rows] | None:
+        self.check_open()
+        return rows_of([self._columns[n] for n in request.numbers(self._schema)], index)
 
     def identity(self) -> Any:
         step = self.slab_records  # In pieces, since an array that is not contiguous is copied.

@@ -12,8 +12,7 @@ from ..order.index import Index
 from .view import View
 
 _NUMBERS_AHEAD = 4096
-_ROWS_AHEAD = 1024
-_BYTES_AHEAD = 256 << 10
+_PIECES_OF_A_SLAB = 16
 
 
 class Cursor:
@@ -51,7 +50,7 @@ class Cursor:
         """The record at `position` and, if they are cheap, some that follow it. Last first."""
         records = self.view.records
         if not records.user_code and 0 <= position < self.index.size:
-            count = max(1, min(_ROWS_AHEAD, _BYTES_AHEAD // records.record_bytes))
+            count = max(1, records.slab_records // _PIECES_OF_A_SLAB)
             with suppress(DataSourceError):  # A later record's error must wait for its turn.
                 columns = records.read(
                     self.index.span(position, min(self.index.size, position + count))

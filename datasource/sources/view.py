@@ -12,7 +12,7 @@ import numpy as np
 
 from ..columns import Column
 from ..layout import Layout
-from ..memory import Indices
+from ..memory import Indices, Rows
 from ..order.epochs import FullOrder, Order
 from ..order.index import Index, Located, Range, Sorted
 from ..order.ranks import Peers
@@ -42,6 +42,10 @@ class Selected(Wrapped):
 
     def record(self, number: int) -> tuple[Any, ...]:
         return super().record(self.index.at(number))
+
+    def locate(self, index: Indices, request: Request) -> list[Rows] | None:
+        self.check_open()
+        return self.inner.locate(self.index.take(index), request)
 
     def identity(self) -> Any:
         whole = self.index.counts_to(self.inner.size)

@@ -12,7 +12,7 @@ import numpy as np
 from ..columns import TEXT, Column, Ragged, item_bytes, lengths_of, merge
 from ..errors import DataSourceError
 from ..layout import groups
-from ..memory import Allocate, Array, Indices, as_array, gather, take
+from ..memory import Allocate, Array, Indices, Rows, as_array, gather, take
 from .blocks import Blocks, FixedBlocks, Strip
 from .chunks import EXTENT, Stored
 
@@ -49,10 +49,13 @@ class DenseArray(BlockArray):
         self._blocks, self._dtype, self._shape = blocks, dtype, shape
         self._row_bytes = dtype.itemsize * math.prod(shape)
 
-    def read(self, places: Places, allocate: Allocate) -> Array:
+    def locate(self, places: Places) -> Rows:
         memory, starts = self._blocks.fetch(places.blocks)
         starts += places.rows * self._row_bytes
-        return gather(memory, starts, self._dtype, self._shape, allocate)
+        return memory, starts
+
+    def read(self, places: Places, allocate: Allocate) -> Array:
+        return gather(*self.locate(places), self._dtype, self._shape, allocate)
 
     def lengths(self, places: Places) -> Indices:
         return np.full(len(places.rows), math.prod(self._shape[:1]), np.int64)

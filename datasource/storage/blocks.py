@@ -170,7 +170,7 @@ class MappedBlocks(FixedBlocks):
     def read_ahead(self, blocks: Indices) -> None:
         self._map(blocks)
         for block in blocks.tolist() if self._region.cold else ():
-            # A block that was checked may have left the page cache since, but not in the first pass.
+            # In later passes, a block may have left the page cache again.
             if self._advised[block] and not self.ready:
                 continue
             self._advised[block] = True

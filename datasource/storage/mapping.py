@@ -63,7 +63,7 @@ class _Reservation:
 
 
 def _place(sizes: Sequence[int], anchors: Sequence[int], row_bytes: int, page: int) -> list[int]:
-    """A page for each file to start on, such that all anchors are whole rows apart if they can be."""
+    """A page for each file to start on, such that anchors are whole rows apart if they can be."""
     starts, reached = [], 0
     common = math.gcd(row_bytes, page)
     period = row_bytes // common

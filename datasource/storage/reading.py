@@ -11,10 +11,10 @@ from ..concurrency import cores
 from ..configuration import config
 from ..hashing import checksum, digest
 from ..layout import Bounds, Layout, groups
-from ..memory import Indices
+from ..memory import Indices, Rows
 from ..records import Records, Request
 from ..schema import Schema, Variable
-from .arrays import BlockArray, Places, RaggedArray, dense_array
+from .arrays import BlockArray, DenseArray, Places, RaggedArray, dense_array
 from .blocks import Blocks, FetchedBlocks, FixedBlocks, LoadedBlocks, MappedBlocks, Strip, distinct
 from .chunks import Chunk, Frames, Span, Stored
 from .codecs import require
@@ -183,6 +183,14 @@ class ChunkRecords(BlockRecords):
     def begin_epoch(self, epoch: int) -> None:
         self.check_open()
         self.files.check_all()
+
+    def locate(self, index: Indices, request: Request) -> list[Rows] | None:
+        arrays, wanted = self._open_arrays(), request.numbers(self.schema)
+        dense = [array for n in wanted if isinstance(array := arrays[n], DenseArray)]
+        if not self._mapped or len(dense) < len(wanted):
+            return None
+        places = self._places(index)
+        return [array.locate(places) for array in dense]
 
     def _open_arrays(self) -> Sequence[BlockArray]:
         arrays = super()._open_arrays()

@@ -12,7 +12,7 @@ import numpy as np
 from ..columns import Column
 from ..concurrency import Mutex
 from ..errors import DamagedCacheError
-from ..memory import Indices
+from ..memory import Indices, Rows
 from ..records import Records, Request
 from .chunks import Chunk
 from .directory import Directory, reporting
@@ -100,6 +100,9 @@ class MendingRecords(StoredRecords):
 
     def record(self, number: int) -> tuple[Any, ...]:
         return self._mended(ChunkRecords.record, number)
+
+    def locate(self, index: Indices, request: Request) -> list[Rows] | None:
+        return self._mended(ChunkRecords.locate, index, request)
 
     def lengths(self, variable: int, index: Indices) -> Indices:
         return self._mended(ChunkRecords.lengths, variable, index)

@@ -86,3 +86,16 @@ def test_bad_weights_are_refused(weights):
 def test_a_wrapped_mix_goes_on_drawing(wrap):
     loader = ds.Loader(wrap(ds.MixedDataSource([arrays(50), arrays(1)], [10, 1], size=11)), 4)
     assert len({label for _ in range(5) for label in labels(loader)}) == 50
+
+
+def test_wide_records_are_gathered_from_all_parts_at_once(tmp_path):
+    x = np.random.default_rng(0).integers(0, 256, (60, 500), np.uint8)
+    parts = [ds.ArrayDataSource([x[n : n + 10], np.arange(n, n + 10)]) for n in range(0, 60, 10)]
+    parts[0] = ds.SlicedDataSource(ds.DataSourceWithFileCache(parts[0], tmp_path, shuffle=True))
+    parts[1] = ds.DataSourceWithMemoryCache(parts[1])
+    parts[2] = ds.ArrayDataSource({"x1": np.arange(20, 30), "x0": x[20:30]})
+    for extra in ([], [ds.ArrayDataSource([np.asfortranarray(x), np.arange(60)])]):
+        loader = ds.Loader(ds.ConcatDataSource(parts + extra), 16)
+        assert all((own == x[y]).all() for _ in range(2) for own, y in loader)
+    scaled = ds.ConcatDataSource([ds.CacheDataSource(tmp_path, normalize=True)] * 2)
+    assert all((own == x[y] / np.float32(255)).all() for own, y in ds.Loader(scaled, 16))
