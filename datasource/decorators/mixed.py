@@ -63,6 +63,5 @@ class MixedDataSource(LibrarySource):
                     f"source {number} would get no record of the {sum(counts)} in an epoch; "
                     "raise its weight or size"
                 )
-        self._data_sources = list(sources)
         mixed = MixedOrder(parts=parts, counts=counts, **parts.orders[0].seeds)
         super().__init__(View(records, mixed), shuffle, rng, seed)
