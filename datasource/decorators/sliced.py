@@ -13,6 +13,18 @@ from ..sources.library import LibrarySource
 from ..sources.view import View
 
 
+def _ranged(view: View, slice_start: int | None, slice_end: int | None) -> View:
+    size, peers = view.order.size, view.order.peers
+    start = 0 if slice_start is None else whole_number("slice_start", slice_start)
+    end = size if slice_end is None else whole_number("slice_end", slice_end)
+    if not start <= end <= size:
+        raise ArgumentError(f"a source of {size} records has no slice from {start} to {end}")
+    # Below a rank slice, an open end differs between ranks, which must still take equal steps.
+    fewest, most = (peers.fewest, peers.most) if slice_end is None else (end, end)
+    peers = peers._replace(fewest=max(0, fewest - start), most=most - start)
+    return view.narrowed(view.order.pinned.cut(start, end), peers)
+
+
 class SlicedDataSource(LibrarySource):
     """Records `slice_start` up to `slice_end` of the source's pinned order.
 
@@ -30,22 +42,12 @@ class SlicedDataSource(LibrarySource):
         seed: int | None = None,
     ) -> None:
         view = view_of(data_source)
-        size = view.order.size
-        start = 0 if slice_start is None else whole_number("slice_start", slice_start)
-        end = size if slice_end is None else whole_number("slice_end", slice_end)
-        if not start <= end <= size:
-            raise ArgumentError(f"a source of {size} records has no slice from {start} to {end}")
         self._data_source = data_source
         if view.order.draws and slice_start is None and slice_end is None:
-            super().__init__(
-                View(Wrapped(view.records), view.order), shuffle or view.order.shuffle, rng, seed
-            )
-            return
-        peers = view.order.peers
-        ends = (peers.fewest, peers.most) if slice_end is None else (end, end)
-        peers = peers._replace(fewest=max(0, ends[0] - start), most=ends[1] - start)
-        sliced = view.narrowed(view.order.pinned.cut(start, end), peers)
-        super().__init__(sliced, shuffle or view.order.shuffles, rng, seed)
+            sliced, shuffles = View(Wrapped(view.records), view.order), view.order.shuffle
+        else:
+            sliced, shuffles = _ranged(view, slice_start, slice_end), view.order.shuffles
+        super().__init__(sliced, shuffle or shuffles, rng, seed)
 
     @staticmethod
     def for_rank(
