@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,13 @@ from ..decorators.file_cache import DataSourceWithFileCache
 from ..errors import ArgumentError, DataSourceError
 from ..loading.csv_helpers import prepared
 from ..sources.adapting import view_of
-from ..sources.cache import directory_at
+from ..sources.cache import CacheDataSource, directory_at
 from ..storage.codecs import CODECS
 from ..storage.directory import Directory
 from ..storage.index import Rows
 from ..storage.locations import Location, Url
 from ..storage.uploading import published_build
-from .destination import Destination, check_remote_attachments, remote_entries
+from .destination import Destination, check_remote_attachments, keeping_csvs, remote_entries
 from .inputs import add_source, count, opened
 from .output import counted, say
 
@@ -50,6 +51,12 @@ def _index_of(directory: Directory) -> Rows | None:
         return None
 
 
+def _is_cache_in(directory: Directory, source: Any) -> bool:
+    if type(source) is not CacheDataSource:
+        return False
+    return os.path.realpath(source._cachedir) == os.path.realpath(directory.path)
+
+
 def _cached(source: Any, path: str | Path, options: argparse.Namespace) -> DataSourceWithFileCache:
     names = ("key", "format", "compression", "num_of_threads")
     settings = {name: getattr(options, name) for name in names}
@@ -80,6 +87,8 @@ def run(options: argparse.Namespace) -> int:
     directory = directory_at(options.destination)
     Destination.entries(directory, options.force)  # Before SOURCE, which may be slow to open.
     with opened(options) as original:
+        if _is_cache_in(directory, original):
+            original = keeping_csvs(original, directory)
         source = prepared(original, options.normalize, options.shuffle, options.seed)
         destination = Destination.checked(directory, options.force, view_of(source).records)
         before = _index_of(directory)
@@ -88,6 +97,6 @@ def run(options: argparse.Namespace) -> int:
                 deque(view_of(cache).records.scan(), maxlen=0)  # Reading mends damaged chunks.
             size, path = cache.size, cache.cache_dir
     if path == str(directory.path):  # One rank's share goes into a folder of its own.
-        destination.remove_replaced(options.source)
+        destination.remove_replaced()
     _report(path, size, reused)
     return 0

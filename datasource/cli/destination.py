@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ..errors import ArgumentError, DataSourceError
-from ..records import Records
+from ..memory import Indices
+from ..records import Attachment, Records, Wrapped
+from ..sources.adapting import view_of
+from ..sources.cache import CacheDataSource
+from ..sources.csv_parsing.table import read_grid
+from ..sources.csv_records import write_order
+from ..sources.library import LibrarySource
+from ..sources.view import View
 from ..storage.directory import Directory
 from ..storage.faults import MissingError
 from ..storage.index import build_named_by
@@ -46,6 +54,37 @@ def _our_attachments(directory: Directory, entries: set[str]) -> set[str]:
     return names
 
 
+def _nnabla_attachments(chunks: set[str], entries: set[str]) -> set[str]:
+    return _NNABLA_ATTACHMENTS if chunks and entries >= _NNABLA_ATTACHMENTS else set()
+
+
+class _WithOwnCsvs(Wrapped):
+    def __init__(self, inner: Records, files: Mapping[str, bytes]) -> None:
+        super().__init__(inner)
+        self._files = files
+
+    def attachments(self) -> Mapping[str, Attachment]:
+        return {name: partial(self._write, name) for name in self._files}
+
+    def _write(self, name: str, path: Path, stored: Indices) -> None:
+        if name == "order.csv":
+            with suppress(ValueError):  # What is no order stays as it is.
+                if (pairs := read_grid(self._files[name])).shape == (self.size, 2):
+                    return write_order(path, pairs[stored, 1].astype("int64"))
+        path.write_bytes(self._files[name])
+
+
+def keeping_csvs(cache: CacheDataSource, directory: Directory) -> LibrarySource:
+    """The cache in `directory`, such that a rebuild keeps `original.csv` and a true `order.csv`."""
+    entries = set(os.listdir(directory.path))
+    names = _nnabla_attachments(_nnabla_chunks(directory), entries)
+    names = names | (_our_attachments(directory, entries) & entries)
+    files = {name: (directory.path / name).read_bytes() for name in sorted(names)}
+    return LibrarySource(
+        View.natural(_WithOwnCsvs(view_of(cache).records, files)), False, None, None
+    )
+
+
 def _writable(folder: Path | Location, names: Iterable[str], force: bool) -> set[str]:
     if (entries := set(names) - {PRIVATE}) and not force:
         raise ArgumentError(f"{folder} is not empty; -F replaces the cache in it, if any")
@@ -79,11 +118,10 @@ def check_remote_attachments(folder: Location, entries: set[str], records: Recor
 
 @dataclass(frozen=True)
 class Destination:
-    """`chunks` and `attachments` are to go with nnabla's cache. Ours clear up by themselves."""
+    """The `replaced` files are to go with nnabla's cache. Ours clear up by themselves."""
 
     directory: Directory
-    chunks: frozenset[str] = frozenset()
-    attachments: frozenset[str] = frozenset()
+    replaced: frozenset[str]
 
     @staticmethod
     def entries(directory: Directory, force: bool) -> set[str]:
@@ -97,18 +135,12 @@ class Destination:
     def checked(cls, directory: Directory, force: bool, records: Records) -> Destination:
         entries = cls.entries(directory, force)
         chunks = _nnabla_chunks(directory) if entries else set()
-        attachments = _NNABLA_ATTACHMENTS if chunks and entries >= _NNABLA_ATTACHMENTS else set()
+        attachments = _nnabla_attachments(chunks, entries)
         owned = attachments | _our_attachments(directory, entries)
         _check_spared(directory.path, entries - owned, records)
-        return cls(directory, frozenset(chunks), frozenset(attachments - {*records.attachments()}))
+        return cls(directory, frozenset(chunks | (attachments - {*records.attachments()})))
 
-    def remove_replaced(self, source: str) -> None:
-        """Call this once the new cache is published. A cache converted in place keeps its CSVs."""
-        path = self.directory.path
-        inside = os.path.exists(source) and any(map(path.samefile, (source, _parent(source))))
-        for name in self.chunks if inside else self.chunks | self.attachments:
-            (path / name).unlink(missing_ok=True)
-
-
-def _parent(path: str) -> str:
-    return os.path.dirname(os.path.abspath(path))
+    def remove_replaced(self) -> None:
+        """Call this once the new cache is published."""
+        for name in self.replaced:
+            (self.directory.path / name).unlink(missing_ok=True)

@@ -53,7 +53,7 @@ def _open_callable(options: argparse.Namespace) -> Any:
     try:
         found: Any = reduce(getattr, name.split("."), importlib.import_module(module))
         return found() if callable(found) else found
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # A script may parse our arguments, and exit.
         raise DataSourceError(f"{options.source}: {describe(error)}") from error
 
 

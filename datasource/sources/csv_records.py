@@ -89,7 +89,7 @@ class CsvFile:
         return text
 
 
-def _write_order(path: Path, stored: Indices) -> None:
+def write_order(path: Path, stored: Indices) -> None:
     with open(path, "w", encoding="ascii", newline="") as file:
         for start in range(0, len(stored), step := 1 << 16):
             rows = stored[start : start + step]
@@ -225,7 +225,7 @@ class CsvRecords(Records):
         return ["csv", self._file.checksum, self._file.header.decimal, dtypes, stamps]
 
     def attachments(self) -> Mapping[str, Attachment]:
-        return {"original.csv": self._write_original, "order.csv": _write_order}
+        return {"original.csv": self._write_original, "order.csv": write_order}
 
     def _write_original(self, path: Path, stored: Indices) -> None:
         path.write_bytes(self._file.text().data)

@@ -185,3 +185,25 @@ def test_it_runs_as_a_module():
     command = [sys.executable, "-m", "datasource", "info", "nowhere"]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "datasource: error: nowhere: it does not exist\n")
+
+
+@pytest.mark.parametrize("source", ["cache", "./cache/cache_index.csv"])
+def test_converting_in_place_keeps_the_csv_and_a_true_order(run, folder, source):
+    run("convert -S --seed 1 data.csv cache")
+    before = labels_of(ds.CacheDataSource("cache"))
+    run(f"convert -F -S --seed 2 {source} cache")
+    order = np.loadtxt("cache/order.csv", int, delimiter=",")
+    assert order[:, 1].tolist() == labels_of(ds.CacheDataSource("cache")) != before
+    assert (folder / "cache/original.csv").read_bytes() == (folder / "data.csv").read_bytes()
+
+
+def test_nnablas_csvs_still_belong_to_a_cache_converted_in_place(run, folder):
+    write(nnabla_cache(folder / "cache"), "0,1\r\n1,0\r\n", "order.csv")
+    run("convert -F cache cache")
+    assert (folder / "cache/order.csv").read_text() == "0,1\n1,0\n"
+    assert "14 records" in run("convert -F data.csv cache")
+
+
+def test_a_module_that_exits_is_no_success(run, folder):
+    write(folder, "raise SystemExit(0)", "my_script.py")
+    assert "my_script:make: SystemExit" in run("convert my_script:make cache", 1)
