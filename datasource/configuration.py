@@ -15,6 +15,8 @@ from .errors import ConfigError
 SECTION = "DATA_ITERATOR"
 _FILE_NAME = "datasource.conf"
 _NNABLA_SECTIONS = {"LOG", "MISC", "CALLBACK", "CHECKPOINT", "MULTINODE"}
+_SECTION_LINE = re.compile(r"\[(?P<header>[^]]+)\]\s*(?:[#;].*)?$")
+_QUOTED = re.compile(r"""(["'])(.*?)\1\s*(?:[#;].*)?""")
 _UNSET: Any = object()
 
 
@@ -72,18 +74,26 @@ def _chunk_format(text: str) -> str:
     return suffix
 
 
+def _folder(text: str) -> str:
+    if text.startswith(tuple("\"'=\u201c\u201e\u2018")):
+        raise ValueError("expected a path, bare or within a pair of straight quotes")
+    if (path := os.path.expanduser(os.path.expandvars(text))).startswith("$"):
+        raise ValueError("this environment variable is not set")
+    return path
+
+
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "cache_file_format": _chunk_format,
     "data_source_file_cache_size": _count,
     "chunk_size": _positive_size,
     "data_source_file_cache_num_of_threads": _count,
     "cache_file_cache_num_of_threads": _count,
-    "data_source_file_cache_location": os.path.expanduser,
+    "data_source_file_cache_location": _folder,
     "data_source_buffer_max_size": parse_size,
     "shuffle_window": _positive_size,
     "block_size": _positive_size,
     "build_patience": _seconds,
-    "local_dir": os.path.expanduser,
+    "local_dir": _folder,
     "max_local_bytes": lambda text: None if text.lower() == "auto" else _positive_size(text),
     "remote_requests": _positive_count,
     "remote_timeout": _positive_seconds,
@@ -128,9 +138,8 @@ def _files() -> list[Path]:
 
 
 def _read_ini(path: Path) -> configparser.ConfigParser:
-    parser = configparser.ConfigParser(
-        interpolation=None, inline_comment_prefixes=("#", ";"), default_section="\n"
-    )
+    parser = configparser.ConfigParser(interpolation=None, default_section="\n")
+    parser.SECTCRE = _SECTION_LINE  # The usual one ignores a setting on the header's line.
     try:
         # An indented key would otherwise count as the rest of the value above it.
         lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
@@ -148,13 +157,21 @@ def _name(section: str, option: str) -> tuple[str, str]:
     return section.strip().upper(), option.strip().lower()
 
 
+def _bare(text: str) -> str:
+    """A value without its quotes and its comment. Within quotes, # and ; are text."""
+    quoted = _QUOTED.fullmatch(text)
+    return quoted[2] if quoted else re.split(r"(?:^|\s)[#;]", text)[0].strip()
+
+
 def _entries(path: Path) -> dict[tuple[str, str], str]:
     parser, entries = _read_ini(path), {}
     for section in parser.sections():
         for option, text in parser.items(section):
+            if option.startswith("["):
+                raise ConfigError(f"{path}: {option!r}: a section's name needs a line of its own")
             if (name := _name(section, option)) in entries:
                 raise ConfigError(f"{path}: {option} is set twice in [{name[0]}]")
-            entries[name] = re.sub(r"""^(["'])(.*)\1$""", r"\2", text)
+            entries[name] = _bare(text)
     return entries
 
 

@@ -56,6 +56,10 @@ def test_files_as_people_save_them(ini, text):
         (f"[DATA_ITERATOR]\n{SIZE} = 1\n{SIZE} = 2".encode(), r"line +3.*already exists"),
         (f"[DATA_ITERATOR]\n{SIZE} = 1\n[data_iterator]\n{SIZE} = 2".encode(), "twice"),
         (f"[DEFAULT]\n{SIZE} = 1".encode(), r"belongs in \[DATA_ITERATOR\]"),
+        (b"[DATA_ITERATOR] local_dir = /a", "line: 1"),
+        (b"[LOG]\n[DATA_ITERATOR] local_dir = /a", "a line of its own"),
+        ("[DATA_ITERATOR]\nlocal_dir = \u201c/a\u201d".encode(), "straight quotes"),
+        (b"[DATA_ITERATOR]\nlocal_dir = $NO_SUCH_VARIABLE/a", "not set"),
         (b"My settings\n[DATA_ITERATOR]", "line: 1"),
         ("[DATA_ITERATOR]".encode("utf-16"), "UTF-8"),
     ],
@@ -94,3 +98,13 @@ def test_importing_has_no_side_effects(ini):
 def test_the_docs_describe_every_key():
     page = (ROOT / "docs" / "configuration.md").read_text()
     assert [key for key in ds.config.settings() if f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "path"),
+    [('"/a #1" # why', "/a #1"), ("/a#1 ; why", "/a#1"), ("# none", ""), ("$SCRATCH/a", "/s/a")],
+)
+def test_paths_as_people_type_them(ini, monkeypatch, text, path):
+    monkeypatch.setenv("SCRATCH", "/s")
+    ini.write_text(f"[DATA_ITERATOR]  # mine\nlocal_dir = {text}\n")
+    assert ds.config.value("local_dir") == path
