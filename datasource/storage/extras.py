@@ -14,5 +14,6 @@ def optional(module: str, extra: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise DataSourceError(
-            f"this needs {module}, which is not installed: pip install 'datasource[{extra}]'"
+            f"this needs {module}, which comes with the extra datasource[{extra}]: "
+            f"in a checkout of datasource, run pip install '.[{extra}]'"
         ) from error

@@ -111,5 +111,5 @@ def test_bad_choices_are_refused(monkeypatch):
     with pytest.raises(ds.DataSourceError, match=r"goes with the format \.h5"):
         ds.DataSourceWithFileCache(arrays(3), format="npy", compression="lzf")
     monkeypatch.setitem(sys.modules, "zstandard", None)
-    with pytest.raises(ds.DataSourceError, match=r"datasource\[compress\]"):
+    with pytest.raises(ds.DataSourceError, match=r"checkout.*'\.\[compress\]'"):
         ds.DataSourceWithFileCache(arrays(3), compression="zstd")
