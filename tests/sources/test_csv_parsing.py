@@ -44,6 +44,8 @@ UNTIDY = {
     "class names": "x__0,x__1,y:label;a;b;c;d\n1.5,2,3\n4,-5,6\n",
     "indexes out of order": "x__10,y,x__9\n2,3,1.5\n-5,6,4\n",
     "comments": '# by me\n#id,x__0,x__1,y,#\né,1.5,2,3,\n#2,4,-5,6,"a,\n1,2,3,4,""b"""\n',
+    "prose": '# made by me, "today; v2\n\n# a, b, c, d\nx__0,x__1,y\n1.5,2,3\n4,-5,6\n',
+    "prose and a comment column": "# by me, today\n# id,x__0,x__1,y\na,1.5,2,3\nb,4,-5,6\n",
     "exponents": "x__0,x__1,y\n15E-1,+2.,+3\n.4e1,-5,06\n",
 }
 
@@ -80,6 +82,10 @@ REFUSED = [
     ("x,y\n1,2 3\n", "line 2, column 2 .*not a number"),
     ("x\na.png\n3\n", "line 3, column 1 .*not the name of a file"),
     ("x\n3\na.png\n", "line 3, column 1 .*not a number"),
+    ("x\n1,2\n3,4\n", "line 2, column 1 .*ambiguous"),
+    ("# a, b\nx,y\n1,\n", "line 3, column 2 .*empty"),
+    ("# id,y\na,cat\nb,dog\n", "line 2, column 2 .*'cat' is not a number"),
+    ("x y\n1 2\n", "line 2, column 1 .*separate cells with"),
     ("x;y\n1,234;2\n", "line 2, column 1 .*ambiguous"),
     ("x;y\n1,5;2\n1.234;2\n", "line 3, column 1 .*decimal commas"),
     ('x,y\n"1,000.5",2\n', "line 2, column 1 .*thousands"),

@@ -52,6 +52,10 @@ def _is_preamble(row: Row) -> bool:
     return note or not any(map(_is_data, cells))
 
 
+def _is_value(cell: str, extensions: tuple[str, ...]) -> bool:
+    return bool(NUMBER.fullmatch(cell.replace(",", "."))) or cell.lower().endswith(extensions)
+
+
 def _sample(rows: Iterable[Row]) -> list[Row]:
     sample, room = [], _SAMPLE_CHARACTERS
     for row in islice(rows, _SAMPLE_ROWS):
@@ -78,12 +82,34 @@ class _Reading:
         return all(map(_heading, filter(_is_data, cells))), len(cells) if fits else 0
 
 
-def _best_reading(text: Text) -> _Reading:
+def _has_value(line: str, extensions: tuple[str, ...]) -> bool:
+    cells = re.split(f"[{SEPARATORS}]", line)
+    return any(_is_value(cell.strip(' "\r\n'), extensions) for cell in cells)
+
+
+def _comment_lines(text: Text, extensions: tuple[str, ...]) -> int:
+    """How many lines of `# prose, perhaps with separators` stand above the header.
+
+    Unless names and then values follow, the last is a header that begins with a comment column.
+    """
+    last = 0
+    with text.lines() as lines:
+        filled = ((number, line) for number, line in enumerate(lines) if line.strip())
+        for number, line in filled:
+            if not line.startswith("# "):
+                below = next(filled, (0, ""))[1]
+                headed = _has_value(below, extensions) and not _has_value(line, extensions)
+                return number if headed else last
+            last = number
+    return 0
+
+
+def _best_reading(text: Text, skipped: int) -> _Reading:
     readings, errors = [], []
     for separator in SEPARATORS:
         try:
             with text.lines() as lines:
-                rows = text.rows(lines, separator)
+                rows = text.rows(islice(lines, skipped, None), separator, skipped)
                 rest = dropwhile(_is_preamble, rows)
                 if header := next(rest, None):
                     readings.append(_Reading(separator, header, rows.line, _sample(rest)))
@@ -123,14 +149,14 @@ def _decimal(sample: Sequence[Row], columns: Sequence[int]) -> str:
 
 def read_header(text: Text, extensions: tuple[str, ...], decimal: str | None) -> Header:
     """`extensions` are those of the files that cells may name."""
-    reading = _best_reading(text)
+    reading = _best_reading(text, _comment_lines(text, extensions))
     line, cells = reading.header.line, trimmed(reading.header.cells)
     named = [n for n, cell in enumerate(cells) if _is_data(cell)]
-    values = (cells[n].replace(",", ".").lower() for n in named)
-    if all(NUMBER.fullmatch(value) or value.endswith(extensions) for value in values):
+    if all(_is_value(cells[n], extensions) for n in named):
         problem = f"expected a header such as x,y, but {cells[named[0]]!r:.80} is data"
         raise text.error(line, named[0], problem)
-    decimal = decimal or _decimal(reading.sample, named)
+    if not decimal:  # Under a lone heading, `1,2` may as well be two cells.
+        decimal = _decimal(reading.sample, named) if len(cells) > 1 else "."
     variables = _variables(text, reading.header)
     return Header(line, reading.end, cells, variables, reading.separator, decimal)
 

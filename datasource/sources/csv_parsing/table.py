@@ -19,6 +19,7 @@ from .text import CsvError, Row, Text, trimmed
 _BLOCK_CHARACTERS = 1 << 18
 _ADVICE = "quote a cell that holds the separator, and remove any title above the header"
 _NOT_DATA = (
+    "separate cells with commas, semicolons or tabs, "
     "begin a comment column's heading with #, keep the header to one row, "
     "or use register_loader for another kind of file"
 )
