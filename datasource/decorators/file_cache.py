@@ -27,11 +27,11 @@ from ..storage.directory import Directory
 from ..storage.locations import Location, Options, is_url
 from ..storage.naming import checked_prefix
 from ..storage.providing import provide
-from ..storage.published import read_published
 from ..storage.recipe import Recipe
 from ..storage.remote import RemoteRecords
 from ..storage.repair import MendingRecords
 from ..storage.runners import Workers
+from ..storage.staged_repair import StagedMendingRecords
 from ..storage.staging import Staging
 from ..storage.uploading import provide_remote, temporary_cache
 
@@ -85,7 +85,7 @@ def _provided(
     if not staging:
         return records
     with closing(records):
-        return RemoteRecords(read_published(folder, records.manifest.build), staging)
+        return StagedMendingRecords(records, recipe.records, staging)
 
 
 class DataSourceWithFileCache(LibrarySource):

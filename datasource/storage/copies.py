@@ -1,7 +1,7 @@
 """A cache's local copy, which the processes of a node fill and read together.
 
 The file begins with a table that has each unit's position and checksum. Every read checks that
-checksum, so a torn, overwritten or lost unit is simply fetched again.
+checksum or the manifest's, so a torn, overwritten or lost unit is simply fetched again.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 
 from ..configuration import config
+from ..errors import DamagedCacheError
 from ..hashing import checksum
 from ..memory import Array, Indices, offsets
 from .directory import reporting
@@ -79,7 +80,7 @@ class _Copy:
     def _enter(self, unit: int, position: int, own_checksum: int) -> None:
         self._write(unit * _ENTRY.size, _ENTRY.pack(position, own_checksum))
 
-    def _turn(self, unit: int) -> AbstractContextManager[None]:
+    def _turn(self, unit: int) -> AbstractContextManager[bool]:
         path = self._claim.path.with_suffix(f".{unit}.lock")
         return turn(path, config.value("remote_timeout"))
 
@@ -89,6 +90,11 @@ class Mirror(_Copy):
 
     def __init__(self, claim: Claim, units: Units, row_bytes: Sequence[int]) -> None:
         super().__init__(claim, units)
+        # Blocks that are stored plain have checksums already, so they are hashed only once.
+        chunks = units.strips[0].files.chunks
+        self._vouched = all(strip.has_checksums for strip in units.strips) and not any(
+            span.compressed for chunk in chunks for span in chunk.spans()
+        )
         self.addresses = _addresses(units, row_bytes)[0]
         with reporting(claim.path):
             self._region = Region([claim.size], [0])
@@ -110,8 +116,17 @@ class Mirror(_Copy):
 
     def _has(self, unit: int) -> bool:
         present, expected = self._entry(unit)
-        blocks = (self.memory[start : start + size] for start, size in self._places(unit))
-        return bool(present) and checksum(*blocks) == expected
+        if not present:
+            return False
+        blocks = [self.memory[start : start + size] for start, size in self._places(unit)]
+        if not self._vouched:
+            return checksum(*blocks) == expected
+        try:
+            for (strip, block), data in zip(self._units.blocks(unit), blocks, strict=True):
+                self._units.strips[strip].verify(block, data)
+        except DamagedCacheError:
+            return False
+        return True
 
     def fill(self, unit: int, fetch: Fetch) -> None:
         """Make sure that `memory` has a unit's right bytes."""
@@ -122,7 +137,7 @@ class Mirror(_Copy):
                 blocks = self._units.decode(unit, fetch(unit))
                 for (start, _), block in zip(self._places(unit), blocks, strict=True):
                     self._write(start, block)
-                self._enter(unit, 1, checksum(*blocks))
+                self._enter(unit, 1, 0 if self._vouched else checksum(*blocks))
 
 
 class Ring(_Copy):

@@ -154,17 +154,17 @@ def _claimed(path: Path, size: int) -> Claim:
 
 
 @contextmanager
-def turn(path: Path, patience: float) -> Iterator[None]:
+def turn(path: Path, patience: float) -> Iterator[bool]:
     """Go after any other thread or process that has this turn, unless that takes too long.
 
-    Turns only save duplicate work, so failing to get one is no error.
+    Turns only save duplicate work, so failing to get one is no error. It yields whether it did.
     """
     deadline, lock = time.monotonic() + patience, None
     with suppress(OSError):
         while not (lock := try_lock(path)) and time.monotonic() < deadline:
             time.sleep(_POLL)
     try:
-        yield
+        yield bool(lock and lock.held)
     finally:
         if lock:
             with lock, suppress(OSError):

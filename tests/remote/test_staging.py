@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 
 import datasource as ds
@@ -111,9 +113,11 @@ def test_a_changed_remote_is_never_served_from_the_copy(web, tmp_path):
     assert len(copies(tmp_path)) == 1
 
 
-@pytest.mark.parametrize("budget", ["1 GB", "1.5 MB"])
-def test_a_damaged_copy_is_fetched_again(web, tmp_path, budget):
-    build(web.root, compression="zstd")
+@pytest.mark.parametrize(
+    ("budget", "codec"), [("1 GB", None), ("1 GB", "zstd"), ("1.5 MB", "zstd")]
+)
+def test_a_damaged_copy_is_fetched_again(web, tmp_path, budget, codec):
+    build(web.root, compression=codec)
     with ds.CacheDataSource(web.url, local_dir=tmp_path, max_local_bytes=budget) as cache:
         checked_epoch(cache)
     with copies(tmp_path)[0].open("r+b") as file:
@@ -155,3 +159,19 @@ def test_a_slow_folder_is_staged_and_a_rebuild_does_not_disturb_it(web, tmp_path
     assert checked_epoch(cache) == ALL
     assert copies(fast)[0].stat().st_blocks * 512 >= BYTES
     assert checked_epoch(ds.CacheDataSource(slow, local_dir=fast), seed=1) == ALL
+
+
+@pytest.mark.parametrize("budget", ["1 GB", BYTES // 5])
+@pytest.mark.parametrize("damage", ["garbled", "deleted"])
+def test_a_staged_folder_is_repaired_from_its_source(web, tmp_path, budget, damage):
+    slow, fast = tmp_path / "slow", tmp_path / "fast"
+    build(slow)
+    cache = ds.DataSourceWithFileCache(source(), slow, local_dir=fast, max_local_bytes=budget)
+    chunk = sorted(slow.glob("*.npy"))[3]
+    whole = chunk.read_bytes()
+    chunk.write_bytes(whole[:5000] + b"garbage" + whole[5007:])
+    if damage == "deleted":
+        chunk.unlink()
+    assert checked_epoch(cache) == checked_epoch(pickle.loads(pickle.dumps(cache))) == ALL
+    assert chunk.read_bytes() == whole
+    assert len(copies(fast)) == 1
