@@ -48,6 +48,9 @@ class RemoteFiles(ChunkFiles):
         size = self.chunks[number].size if stamp.size is None else stamp.size
         self._compare(number, size, stamp.version)
 
+    def check_all(self) -> None:
+        in_parallel(self.check, range(len(self.chunks)), config.value("remote_requests"))
+
     def _fetch(self, number: int, offset: int, size: int) -> bytes:
         if self._location.stop and self._location.stop.is_set():
             raise ClosedError("the source has been closed")
@@ -106,12 +109,7 @@ class Published:
         threads = config.value("remote_requests")
         in_parallel(self._witness, list(self.witnesses), threads)
         if not self.manifest:
-            self.check_files()
-
-    def check_files(self) -> None:
-        """Check that each chunk is there and has its size."""
-        files = RemoteFiles(self.folder, self.chunks)
-        in_parallel(files.check, range(len(self.chunks)), config.value("remote_requests"))
+            RemoteFiles(self.folder, self.chunks).check_all()
 
 
 def contents(file: Location) -> bytes | None:

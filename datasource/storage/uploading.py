@@ -2,6 +2,8 @@
 
 The chunks go first, then the manifest, and last the index, which publishes them. A copy's build
 id is a digest of its content, so that uploads which overlap never give one name two meanings.
+What a failed upload left is deleted by the next one that succeeds: at the time of the failure the
+store may be out of reach, and another process may be sending the same names.
 """
 
 from __future__ import annotations
@@ -13,17 +15,17 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..concurrency import Mutex
 from ..configuration import config
 from ..errors import DamagedCacheError
 from ..hashing import digest
 from ..order.ranks import launched_as
 from ..progress import Progress
 from .directory import Directory, reporting
-from .faults import MissingError, RemoteError
+from .faults import DeniedError, MissingError, RemoteError
 from .fetchers import in_parallel
 from .index import UNFINISHED, build_named_by, format_index, format_info, parse_index
 from .locations import Location, Options, is_url
+from .locks import FileLock
 from .manifest import ATTACHMENTS, Manifest
 from .naming import INDEX, INFO, build_of, manifest_name
 from .providing import provide
@@ -68,11 +70,25 @@ class _Upload:
     def __init__(self, source: Location, manifest: Manifest, target: Location) -> None:
         self._source, self._files = source, RemoteFiles(source, manifest.chunks)
         self._manifest, self._target = _named_by_content(manifest), target
+        self._lease = FileLock(None)
         self._local = None if is_url(target.url) else Directory(Path(target.url))
         if self._local:
             with reporting(self._local.path):
                 self._local.path.mkdir(parents=True, exist_ok=True)
             self._lease = self._local.lease(self._manifest.build)
+        self._before = {} if self._local else self._builds()
+
+    def close(self) -> None:
+        self._lease.release()
+
+    def _builds(self) -> dict[str, set[str]]:
+        """The names of each build's files at the target, if it can be listed."""
+        builds: dict[str, set[str]] = {}
+        with suppress(MissingError, DeniedError):
+            for name in self._target.sizes():
+                if build := build_of(name):
+                    builds.setdefault(build, set()).add(name)
+        return builds
 
     def _put(self, name: str, data: bytes) -> None:
         if self._local:
@@ -87,19 +103,28 @@ class _Upload:
         if contents(self._target / INDEX) is None:
             self._put(INDEX, UNFINISHED)
         total = sum(chunk.size for chunk in manifest.chunks)
-        counting = Mutex()
         with Progress("Copying", total, "B", show=launched_as()[0] == 0) as progress:
 
             def copy(number: int) -> None:
                 self._put(manifest.chunks[number].name, self._files.whole(number))
-                with counting:
-                    progress.advance(manifest.chunks[number].size)
+                progress.advance(manifest.chunks[number].size)
 
             in_parallel(copy, range(len(manifest.chunks)), _CHUNKS_AT_ONCE)
         self._put(manifest_name(manifest.build), manifest.to_bytes())
 
+    def _check_arrival(self) -> None:
+        """Another upload may have taken this one for abandoned, if it stood still for long."""
+        try:
+            RemoteFiles(self._target, self._manifest.chunks).check_all()
+        except DamagedCacheError as error:
+            raise RemoteError(
+                f"{self._target}: nothing was published, as a chunk that was sent is no longer "
+                f"whole; is another process writing there? {error}"
+            ) from None
+
     def publish(self) -> None:
         manifest = self._manifest
+        self._check_arrival()
         beside = {name: (self._source / name).read_bytes() for name in manifest.attachments}
         if manifest.plan.encoding.suffix == ".npy":
             beside[INFO] = format_info(manifest.schema.names)
@@ -113,6 +138,17 @@ class _Upload:
             (self._target / INFO).unlink()
         if earlier:
             self._delete(earlier)
+        self._delete_abandoned()
+
+    def _delete_abandoned(self) -> None:
+        """Delete the builds that nobody holds or, without locks, that have not grown meanwhile."""
+        if self._local:
+            self._local.collect_all(unfinished=True)
+        elif others := self._before.keys() - {self._manifest.build}:
+            with suppress(RemoteError):  # The next upload will try again.
+                for build, names in self._builds().items():
+                    if build in others and names == self._before[build]:
+                        self._delete(build)
 
     def withdraw(self) -> None:
         self._delete(self._manifest.build)
@@ -148,7 +184,7 @@ def _valid(folder: Location, recipe: Recipe) -> Published | str:
             return "there is no cache of ours"
         if objection := recipe.objection(published.manifest):
             return objection
-        published.check_files()
+        RemoteFiles(published.folder, published.chunks).check_all()
     except DamagedCacheError as error:
         return str(error)
     return published
@@ -213,7 +249,10 @@ def copy_cache(
     target.check_writable()
     options = storage_options if source_options is None else source_options
     published = read_published(Location.of(source, options))
-    with published.lease, _with_manifest(published) as (folder, manifest):
-        upload = _Upload(folder, manifest, target)
+    with (
+        published.lease,
+        _with_manifest(published) as (folder, manifest),
+        closing(_Upload(folder, manifest, target)) as upload,
+    ):
         upload.send()
         upload.publish()

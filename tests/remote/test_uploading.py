@@ -2,6 +2,8 @@ import pytest
 
 import datasource as ds
 from datasource.storage.locations import Location
+from datasource.storage.published import read_published
+from datasource.storage.uploading import _Upload
 
 from ..helpers import SelfShuffling, configure, epoch
 from .data import build, checked_epoch, nnabla_cache, source
@@ -110,3 +112,35 @@ def test_a_web_server_is_reused_but_never_written_to(web):
     assert checked_epoch(ds.DataSourceWithFileCache(source(200), web.url), 200) == ALL
     with pytest.raises(ds.DataSourceError, match="cannot be written to"):
         ds.DataSourceWithFileCache(source(100), web.url)
+
+
+@pytest.mark.parametrize("remote", [True, False])
+def test_the_next_upload_deletes_what_a_failed_one_left(bucket, tmp_path, monkeypatch, remote):
+    target = f"{bucket.url}/cache" if remote else tmp_path / "target"
+    build(tmp_path / "bad", size=200, seed=1)
+    build(tmp_path / "good", size=200)
+
+    def chunks():
+        names = bucket.names("cache") if remote else [path.name for path in target.iterdir()]
+        return {name for name in names if name.endswith(".npy")}
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(_Upload, "publish", lambda _: 1 / 0)
+        ds.copy_cache(tmp_path / "bad", target, storage_options=bucket.options)
+    left = chunks()
+    ds.copy_cache(tmp_path / "good", target, storage_options=bucket.options)
+    assert len(left) == len(chunks()) == 2
+    assert not left & chunks()
+
+
+def test_an_upload_that_was_taken_for_abandoned_is_not_published(bucket, tmp_path):
+    build(tmp_path / "slow", size=200, seed=1)
+    build(tmp_path / "quick", size=200)
+    published = read_published(Location.of(tmp_path / "slow"))
+    target = Location.of(f"{bucket.url}/cache", bucket.options)
+    slow = _Upload(published.folder, published.manifest, target)
+    slow.send()
+    ds.copy_cache(tmp_path / "quick", target.url, storage_options=bucket.options)
+    with pytest.raises(ds.DataSourceError, match="nothing was published"):
+        slow.publish()
+    assert checked_epoch(opened(bucket), 200) == ALL
