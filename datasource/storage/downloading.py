@@ -80,8 +80,20 @@ def _save(source: Location, target: Path) -> None:
         bars[0].__exit__()
 
 
+def _beside(path: Path, suffix: str) -> Path:
+    """A hidden file that belongs to `path`, however long its name is."""
+    return path.with_name(f".{digest(path.name)}.{suffix}")
+
+
+def _delete_parts(path: Path) -> None:
+    """Delete what killed downloads of this file have left."""
+    for part in path.parent.glob(_beside(path, "*.part").name):
+        with suppress(OSError):
+            part.unlink()
+
+
 def _fetch(source: Location, path: Path, checksum: tuple[str, str] | None) -> None:
-    scratch = path.with_name(f".{token()}.part")
+    scratch = _beside(path, f"{token()}.part")
     try:
         _save(source, scratch)
         if problem := _mismatch(scratch, checksum):
@@ -113,7 +125,7 @@ def _provide_by_name(
     source: Location, path: Path, overwrite: bool, checksum: tuple[str, str] | None
 ) -> Path:
     """Use `path` unless another URL's file is there. A note beside it says whose it is."""
-    note = path.with_name(f".{digest(path.name)}.origin")
+    note = _beside(path, "origin")
     origin = note.read_text() if note.exists() and path.exists() else None
     if origin not in (None, source.identity):
         path = path.parent / source.identity / path.name
@@ -147,7 +159,9 @@ def download(
     path = Path(output_file).expanduser() if output_file else _default_path(source)
     with reporting(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with turn(path.with_name(f".{digest(path.name)}.lock"), _PATIENCE):
+        with turn(_beside(path, "lock"), _PATIENCE) as alone:
+            if alone and not path.exists():
+                _delete_parts(path)
             if output_file:
                 _provide(source, path, allow_overwrite, expected)
             else:

@@ -31,6 +31,8 @@ Options = Mapping[str, Any]
 _URL = re.compile(r"(?:[a-z][\w+.-]+::)*([a-z][\w+.-]+)://", re.IGNORECASE)
 _NETWORK_SCHEMES = ("http", "https", "s3", "gs")
 _SIGNED = re.compile(r"[?&][\w-]*(?:signature|sig|token)=", re.IGNORECASE)
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_READ_BUFFER = 4 << 20  # aiohttp pauses the socket whenever it holds twice this.
 _VERSION_FACTS = ("etag", "generation", "last-modified", "lastmodified", "last_modified", "mtime")
 
 
@@ -46,6 +48,9 @@ def _web_defaults(options: Options) -> Options:
             sock_connect=timeout, sock_read=timeout
         ),
         "headers": {"Accept-Encoding": "identity"},
+        "read_bufsize": _READ_BUFFER,
+        # aiohttp would look for a proxy on every request, in a thread, even if none is set.
+        "trust_env": any(name in os.environ for name in _PROXY_VARIABLES),
     }
     logging.getLogger("fsspec.http").addFilter(redact_record)
     return {**options, "client_kwargs": client | dict(options.get("client_kwargs") or {})}

@@ -10,6 +10,9 @@ from urllib.parse import unquote
 
 _USER = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(?i)(https?://[^?\s]*)\?([^\s'\"]*)")
+# After a colon that begins no port, drive or chained URL, a slash belongs to the password.
+_WHOLE_USER = re.compile(r"(?<=://)(?:[^/:@\[]*:(?!:|\d*(?:[/?]|$))[^@]*)?[^/]*@")
+_WHOLE_QUERY = re.compile(r"(?is)(https?://[^?]*)\?.*")
 _SHORTEST_SECRET = 4
 
 
@@ -19,8 +22,8 @@ def redacted(text: str) -> str:
 
 
 def redacted_url(url: str) -> str:
-    """Like `redacted` for a single URL, which may have spaces in it."""
-    return redacted(url.replace(" ", "\0")).replace("\0", " ")
+    """Like `redacted` for a single URL, which may have spaces and quotes in it."""
+    return _WHOLE_QUERY.sub(r"\1", _WHOLE_USER.sub("", url))
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -33,11 +36,11 @@ def _strings(value: Any) -> Iterator[str]:
 
 def scrubbed(text: str, url: str, options: Mapping[str, Any]) -> str:
     """Another library's message, without any value that the URL or the options keep secret."""
-    secrets = [part for user in _USER.findall(url) for part in user[:-1].split(":", 1)]
+    secrets = [part for user in _WHOLE_USER.findall(url) for part in re.split("[:/]", user[:-1])]
     for _, query in _QUERY.findall(url):
         secrets += [pair.partition("=")[2] or pair for pair in query.split("&")]
     secrets += [*map(unquote, secrets), *_strings(options)]
-    text = redacted(text)
+    text = redacted(text.replace(url, redacted_url(url)))
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")

@@ -1,4 +1,5 @@
 import hashlib
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -6,8 +7,11 @@ import pytest
 
 import datasource as ds
 from datasource import progress
+from datasource.storage import downloading
+from datasource.storage.locations import Location
 
 from ..helpers import configure
+from ..servers import WebServer
 
 DATA = bytes(range(256)) * 400
 
@@ -81,3 +85,43 @@ def test_the_progress_bar_names_the_file(url, capsys, monkeypatch):
     bar = capsys.readouterr().err
     assert "data.bin: 100%" in bar
     assert "hunter2" not in bar
+
+
+def test_it_deletes_what_a_killed_download_left(url, tmp_path):
+    target, other = tmp_path / "data.bin", tmp_path / "other.bin"
+    parts = [downloading._beside(path, "0123.part") for path in (target, other)]
+    for part in parts:
+        part.write_bytes(b"half")
+    assert read(url, target) == DATA
+    assert [part.exists() for part in parts] == [False, True]
+
+
+@pytest.mark.parametrize("module", ["aiohttp", "fsspec", "tenacity"])
+def test_only_fetching_needs_the_extra(url, tmp_path, monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ds.DataSourceError, match=r"pip install 'datasource\[remote\]'"):
+        read(url, tmp_path / "data.bin")
+    (tmp_path / "data.bin").write_bytes(DATA)
+    assert read(url, tmp_path / "data.bin") == DATA
+
+
+def test_it_goes_through_the_users_proxy(web, url, tmp_path, monkeypatch):
+    monkeypatch.setenv("http_proxy", web.url)
+    monkeypatch.setenv("no_proxy", "")
+    with WebServer(tmp_path) as origin:
+        assert read(f"{origin.url}/data.bin") == DATA
+    assert (origin.requests, web.requests) == ([], [f"{origin.url}/data.bin"])
+
+
+def test_quotes_do_not_end_a_secret(url):
+    with pytest.raises(ds.DataSourceError, match="missing") as caught:
+        read(f"{url}.gone?token=a'hidden\"hidden")
+    assert "hidden" not in str(caught.value)
+
+
+def test_a_slash_does_not_end_a_password(url):
+    with pytest.raises(ds.DataSourceError, match=r"data\.bin") as caught:
+        read(url.replace("//", "//127.0.0.1:hidden/hidden@"))
+    assert "hidden" not in str(caught.value)
+    for plain in ("http://[::1]:80/a@b", "http://h:80/a@b", "zip://a::s3://b/c@d", "file://C:/a@b"):
+        assert str(Location.of(plain)) == plain
