@@ -54,6 +54,8 @@ def find_structure(record: Any) -> tuple[Structure, list[str]]:
 def to_array(value: Any) -> Array:
     if isinstance(value, np.ndarray) and hasattr(value, "mask"):
         raise TypeError("a masked array would lose its mask; return its data and its mask")
+    if hasattr(value, "bfloat16") and str(value.dtype) == "torch.bfloat16":
+        raise TypeError("NumPy has no bfloat16; return tensor.float()")
     array = np.asarray(value, np.int64 if is_untyped(value) else None)
     if array.dtype.hasobject and array.size and _only(str, array.tolist()):
         return array.astype(str)
@@ -103,6 +105,7 @@ def conform(variable: Variable, value: Any) -> Any:
     if not variable.matches(found):
         raise ValueError(
             f"it is {None if value is None else found}, but was {variable} in the first record"
+            + '; give all images one mode, as with .convert("RGB")' * hasattr(value, "getbands")
         )
     return result
 

@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 
 from .columns import TEXT, Column, Ragged, values_of
+from .errors import DataSourceError
 from .schema import Schema
+
+
+def _torch() -> Any:
+    try:
+        return importlib.import_module("torch")
+    except ImportError as error:
+        raise DataSourceError("tensors=True needs PyTorch, which is not installed") from error
 
 
 def to_tensors(batch: Any) -> Any:
@@ -22,7 +30,7 @@ def to_tensors(batch: Any) -> Any:
             return batch
         native = batch.astype(batch.dtype.newbyteorder("="), copy=False)
         forwards = native.copy() if min(native.strides, default=0) < 0 else native
-        return importlib.import_module("torch").from_numpy(forwards)
+        return _torch().from_numpy(forwards)
     if isinstance(batch, dict):
         return {key: to_tensors(value) for key, value in batch.items()}
     if isinstance(batch, (tuple, list)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,6 +12,33 @@ from .chunks import Header
 from .framing import Framed
 
 _ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%/\0"}
+
+
+class _Output(io.FileIO):
+    """A file that raises its first error only at the end, since HDF5 does not recover from one."""
+
+    _error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        try:
+            while rest and not self._error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._error = error
+        return memoryview(data).nbytes
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._error = self._error or error
+            return size or 0
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        if self._error:
+            raise self._error
 
 
 def _names(variable: str, arrays: int) -> list[str]:
@@ -35,7 +63,7 @@ def write(path: Path, variables: Sequence[tuple[str, Sequence[Array]]]) -> list[
     early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     early.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    with path.open("w+b") as file:
+    with _Output(path, "w+") as file:
         # HDF5 only lays the file out: it holds one lock for all threads while it writes.
         with h5py.File(file, "w", **options) as root:
             for variable, arrays in variables:
@@ -72,7 +100,7 @@ def write_compressed(
     import h5py
 
     starts = []
-    with path.open("w+b") as file, h5py.File(file, "w", track_order=True) as root:
+    with _Output(path, "w+") as file, h5py.File(file, "w", track_order=True) as root:
         for variable, arrays in variables:
             for name, array in zip(_names(variable, len(arrays)), arrays, strict=True):
                 if len(arrays) == 1 and not array.plain.nbytes:

@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 
 import numpy as np
@@ -53,6 +54,7 @@ def test_the_budget_is_true(value):
     )
     tracemalloc.start()
     assert sum(len(batch) for (batch,) in ds.Loader(cache, 50)) == 5000
+    gc.collect()
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert 0.95e6 < cache.nbytes <= 1e6
