@@ -293,7 +293,10 @@ class Location:
                 raise
 
         self.check_writable()
-        self.request(write)
+        try:
+            self.request(write)
+        except MissingError:
+            raise RemoteError(f"{self}: cannot be written; does its bucket exist?") from None
 
     def check_writable(self) -> None:
         if self.is_web:

@@ -144,3 +144,8 @@ def test_an_upload_that_was_taken_for_abandoned_is_not_published(bucket, tmp_pat
     with pytest.raises(ds.DataSourceError, match="nothing was published"):
         slow.publish()
     assert checked_epoch(opened(bucket), 200) == ALL
+
+
+def test_a_missing_bucket_is_named_as_the_cause(bucket):
+    with pytest.raises(ds.DataSourceError, match=r"-typo/cache.*does its bucket exist"):
+        build(f"{bucket.url}-typo/cache", size=200, storage_options=bucket.options)
