@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..columns import Column, Ragged, column_digest, concatenate, lengths_of, merge
+from ..columns import Column, Ragged, concatenate, lengths_of, merge
 from ..configuration import config
 from ..errors import ArgumentError, DataSourceError
-from ..hashing import checksum, digest
+from ..hashing import digest
 from ..layout import Bounds, Layout
 from ..memory import Array, Indices, as_bytes, offsets
 from ..records import Records, Request
@@ -232,13 +231,7 @@ class ReturnnRecords(Records):
             stamp.check()
 
     def identity(self) -> Any:
-        # Without the folder, so that a state from one machine's copy resumes on another's.
-        stamps = [[os.path.basename(path), *rest] for path, *rest in self._arguments[0]]
-        known = [
-            checksum(as_bytes(own.lengths)) if isinstance(own, _Stored) else column_digest(own)
-            for own in self._open_values()
-        ]
-        return digest(stamps, self.names, known)
+        return digest(self._arguments[0], self._schema.to_json())
 
     def close(self) -> None:
         super().close()

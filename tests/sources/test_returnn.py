@@ -259,3 +259,12 @@ def test_a_memory_cache_keeps_what_fits_and_the_rest_is_read_ahead(tmp_path, mon
     ahead.clear()
     list(loader(cache))
     assert eventually(lambda: ahead)
+
+
+def test_a_cache_tells_apart_files_that_differ_only_in_folder_and_values(tmp_path):
+    for value, folder in enumerate([tmp_path / "clean", tmp_path / "noisy"]):
+        folder.mkdir()
+        path = write(folder / "a.hdf", [sequence(1) | {"data": np.full((5, 3), value, "f4")}])
+        os.utime(path, (1, 1))  # As archives and container images leave them.
+        with ds.DataSourceWithFileCache(ds.ReturnnDataSource(path), tmp_path / "cache") as cache:
+            assert (cache[0]["data"] == value).all()
