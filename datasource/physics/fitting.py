@@ -15,9 +15,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..columns import Column, Ragged
-from ..errors import DataSourceError, describe
+from ..errors import ArgumentError, DataSourceError, describe
 from ..hashing import digest
 from ..memory import Array, Indices
+from ..order.epochs import RankOrder
 from ..progress import Progress
 from ..records import SLAB_BYTES, Records, Request, Wrapped
 from ..schema import Schema
@@ -30,10 +31,22 @@ _VERSION = 1
 _MOST_ROWS = 1 << 16
 
 
-def records_of(source: Any) -> Records:
-    """One epoch's records, in stored order where the source allows it."""
-    view = view_of(source)
+def epoch_of(view: View) -> Records:
+    """One epoch's records, in stored order where the view allows it."""
     return view.records if view.order.stable else view.numbered
+
+
+def records_of(source: Any) -> Records:
+    """What to fit on: the records of all ranks, so that each gets the same result."""
+    view = view_of(source)
+    while isinstance(view.order, RankOrder):
+        view = View(view.records, view.order.shared)
+    if view.order.peers.world > 1:
+        raise ArgumentError(
+            "this source holds one rank's records, so each rank would fit other numbers; "
+            "fit on the source inside for_rank"
+        )
+    return epoch_of(view)
 
 
 def passing(records: Records, names: Sequence[str]) -> Iterator[tuple[Indices, dict[str, Column]]]:

@@ -152,9 +152,11 @@ class Weighter:
         view = view_of(source)
         if view.order.peers.world > 1:
             raise ArgumentError("thin a source before for_rank, or ranks would fall out of step")
+        if view.order.draws:
+            raise ArgumentError("a mix has other records in each epoch; thin its sources instead")
         # A record's draw depends on its place in the pinned order, which caches preserve.
         draws = Permutation(_LEVELS, derive("thin", checked_seed(seed, view.order.seed)))
-        records, pinned = fitting.records_of(source), view.order.pinned
+        records, pinned = fitting.epoch_of(view), view.order.pinned
         self._grid.check(records.schema)
         kept = [np.empty(0, np.int64)]
         for index, columns in fitting.passing(records, self._grid.inputs):

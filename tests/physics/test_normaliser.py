@@ -123,3 +123,11 @@ def test_errors(tmp_path):
     ]:
         with pytest.raises(ds.DataSourceError, match=message):
             action()
+
+
+def test_all_ranks_fit_the_same_numbers():
+    source = ds.ArrayDataSource({"x": np.arange(10.0)})
+    shares = [ds.SlicedDataSource.for_rank(source, rank, 2) for rank in range(2)]
+    assert [ds.Normaliser.fit(share, "x").mean["x"] for share in shares] == [4.5, 4.5]
+    with pytest.raises(ds.DataSourceError, match="inside for_rank"):
+        ds.Normaliser.fit(ds.DataSourceWithMemoryCache(shares[0]), "x")

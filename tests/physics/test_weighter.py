@@ -143,6 +143,7 @@ def test_other_weights_rebuild_a_cache(tmp_path):
         (lambda: fit(ROWS[:8], reference="B"), "'A' shares no bin"),
         (lambda: fit(ROWS[:8], reference="lowest"), "'B': 0"),
         (lambda: fit().weighted(table(ROWS), "id"), "already has 'id'"),
+        (lambda: fit().thinned(ds.MixedDataSource([table(ROWS)], [1], size=2)), "its sources"),
         (lambda: fit().thinned(ds.SlicedDataSource.for_rank(table(ROWS), 0, 2)), "before for_rank"),
     ],
 )
