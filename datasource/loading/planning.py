@@ -16,6 +16,7 @@ from ..order.steps import Grouping, Leg, Measure, Steps, plan_steps, remaining, 
 from ..records import Request
 from ..seeds import derive
 from ..sources.measuring import sequence_variable, stretches
+from .agreement import require_same_lengths
 from .grouping import Split, lengths_in
 from .plans import BudgetPlan, Feed, Plan, PoolPlan
 from .reader import is_sequential
@@ -47,6 +48,8 @@ class Planner:
                 "with max_frames=, a rank must know the other ranks' records to take as many "
                 "steps as they do; make for_rank the outermost source"
             )
+        if grouping.budgets and self._share.world > 1:
+            require_same_lengths(view.records, {measure.name for measure in grouping.measures})
         alike = grouping.by and not grouping.budgets and not view.records.opaque
         if self._share.deal == "interleaved" and not alike:
             raise ArgumentError(

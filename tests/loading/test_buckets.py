@@ -325,3 +325,29 @@ def test_transforms_and_workers_leave_the_batches_as_they_are(grouping, cached):
     options = {"transform": lambda batch, rng: batch, "workers": 3, "variables": ["tokens", "id"]}
     (plain,), (changed,) = (ranks(LENGTHS, 1, 4, grouping, cached, **o) for o in ({}, options))
     assert ids(plain) == ids(changed)
+
+
+def budgeted_rank(source, rank=0):
+    return id_loader(ds.SlicedDataSource.for_rank(source, rank, 2), max_frames=70)
+
+
+@pytest.mark.parametrize("joined", [False, True])
+@pytest.mark.parametrize("cache", [ds.DataSourceWithMemoryCache, ds.DataSourceWithFileCache])
+def test_ranks_cannot_budget_random_lengths_that_each_has_cached(cache, joined):
+    cached = cache(cropped_at_random())
+    assert sorted(flat(ids(id_loader(cached, max_frames=70)))) == list(range(60))
+    source = ds.ConcatDataSource([listed(LENGTHS), cached]) if joined else cached
+    with pytest.raises(ds.DataSourceError, match="'tokens' at random"):
+        budgeted_rank(source)
+
+
+def test_ranks_budget_random_lengths_from_a_shared_cache_and_random_values_without(tmp_path):
+    chance = random.Random(0)
+    noisy = ds.SimpleDataSource(
+        lambda n: {"tokens": tokens(chance.randrange(99), LENGTHS[n]), "id": n}, 60
+    )
+    shared = [ds.DataSourceWithFileCache(cropped_at_random(), tmp_path, key=1) for _ in range(2)]
+    for sources in shared, [noisy, noisy]:
+        first, second = (ids(budgeted_rank(own, rank)) for rank, own in enumerate(sources))
+        assert len(first) == len(second)
+        assert sorted(flat(first + second)) == list(range(60))
