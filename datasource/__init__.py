@@ -11,6 +11,7 @@ from .decorators.memory_cache import DataSourceWithMemoryCache
 from .decorators.mixed import MixedDataSource
 from .decorators.sliced import SlicedDataSource
 from .errors import (
+    ArgumentError,
     ConfigError,
     DamagedCacheError,
     DataSourceError,
@@ -69,6 +70,7 @@ def __getattr__(name: str) -> object:
 
 
 __all__ = [
+    "ArgumentError",
     "ArrayDataSource",
     "Buckets",
     "CacheDataSource",

@@ -27,14 +27,14 @@ class Progress:
             self._advance(count)
 
     def _advance(self, count: int) -> None:
-        if self._bar is None and self._show and time.monotonic() - self._start >= _DELAY:
+        self._done += count
+        if self._bar is not None:
+            self._bar.update(count)
+        elif self._show and time.monotonic() - self._start >= _DELAY:
             from tqdm import tqdm
 
             quiet: Any = type("Bar", (tqdm,), {"monitor_interval": 0})  # It starts no thread.
             self._bar = quiet(initial=self._done, **self._options)
-        self._done += count
-        if self._bar is not None:
-            self._bar.update(count)
 
     def __enter__(self) -> Progress:
         return self

@@ -157,6 +157,26 @@ class Records(ABC):
         self.closed = True
 
 
+class FileRecords(Records):
+    """Records in files, whose schema and layout are known once those are open."""
+
+    def __init__(self, schema: Schema, layout: Layout) -> None:
+        self._schema, self._layout = schema, layout
+        self.size = layout.blocks.size
+
+    @property
+    def schema(self) -> Schema:
+        return self._schema
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
+
+    @cached_property
+    def record_bytes(self) -> int:
+        return max(1, self._layout.nbytes // max(1, self.size))
+
+
 class Wrapped(Records):
     """The same records as `inner`. Subclasses override what they change."""
 

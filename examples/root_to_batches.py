@@ -1,6 +1,6 @@
 """From ROOT files to a normalised, reweighted cache, and on to batches.
 
-Needs `pip install 'datasource[root,plot]'`. It writes small ROOT files of made-up jets, in the
+Needs the extras `root` and `plot`. It writes small ROOT files of made-up jets, in the
 folder that you name or in a temporary one.
 """
 

@@ -37,14 +37,14 @@ class JoinedRecords(Records):
     """`windows` is how many shuffle windows of the parts are in use at a time."""
 
     def __init__(self, parts: Sequence[Records], windows: int = 1) -> None:
-        self._parts, self._windows = parts, windows
+        self.parts, self._windows = parts, windows
         self.bounds = Bounds([part.size for part in parts])
         self.size = self.bounds.size
         self._schema = next((part for part in parts if part.size), parts[0]).schema
-        self._places = [self._join(number) for number in range(len(parts))]
+        self.places = [self._join(number) for number in range(len(parts))]
 
     def _join(self, number: int) -> tuple[int, ...]:
-        if not (part := self._parts[number]).size:
+        if not (part := self.parts[number]).size:
             return ()
         places, variables = _places_of(self._schema.names, part.names, number), []
         for variable, place in zip(self._schema.variables, places, strict=True):
@@ -63,41 +63,41 @@ class JoinedRecords(Records):
 
     @property
     def user_code(self) -> bool:
-        return any(part.user_code for part in self._parts)
+        return any(part.user_code for part in self.parts)
 
     @property
     def opaque(self) -> bool:
-        return any(part.opaque for part in self._parts)
+        return any(part.opaque for part in self.parts)
 
     @property
     def resident(self) -> bool:
-        return all(part.resident for part in self._parts)
+        return all(part.resident for part in self.parts)
 
     @property
     def cold(self) -> bool:
-        return any(part.cold for part in self._parts) or bool(
+        return any(part.cold for part in self.parts) or bool(
             self.layout and self.layout.windows > 1
         )
 
     @cached_property
     def record_bytes(self) -> int:
-        return max(1, sum(p.record_bytes * p.size for p in self._parts) // max(1, self.size))
+        return max(1, sum(p.record_bytes * p.size for p in self.parts) // max(1, self.size))
 
     @cached_property
     def layout(self) -> Layout | None:
-        if not (layouts := [part.layout for part in self._parts if part.layout]):
+        if not (layouts := [part.layout for part in self.parts if part.layout]):
             return None
         counts = [
             part.layout.blocks.counts
             if part.layout
             else even_runs(part.size, 1 + part.size // _BLOCKS_IN_MEMORY)
-            for part in self._parts
+            for part in self.parts
         ]
         window = self._windows * min(layout.window for layout in layouts)
         return Layout(Bounds(np.concatenate(counts)), sum(own.nbytes for own in layouts), window)
 
     def _asking(self, part: int, request: Request) -> Request:
-        places = self._places[part]
+        places = self.places[part]
         variables = tuple([places[n] for n in request.numbers(self._schema)])
         return Request(variables, request.allocate, request.concurrent, request.stop)
 
@@ -109,7 +109,7 @@ class JoinedRecords(Records):
             and self.record_bytes >= _WIDE
             and all(
                 part.schema.variables[place][1:] == variable[1:]
-                for part, places in zip(self._parts, self._places, strict=True)
+                for part, places in zip(self.parts, self.places, strict=True)
                 for place, variable in zip(places, self._schema.variables, strict=False)
             )
         )
@@ -119,7 +119,7 @@ class JoinedRecords(Records):
     ) -> list[Rows] | None:
         parts, joined = [], []
         for part, _, own in found:
-            if not (rows := self._parts[part].locate(own, self._asking(part, request))):
+            if not (rows := self.parts[part].locate(own, self._asking(part, request))):
                 return None
             parts.append(rows)
         for pieces in zip(*parts, strict=True):
@@ -132,7 +132,7 @@ class JoinedRecords(Records):
 
     @property
     def call_cost(self) -> int:
-        return min(_MOST_SLABS, 1 + len(self._parts) // 2)
+        return min(_MOST_SLABS, 1 + len(self.parts) // 2)
 
     def _read(self, index: Indices, request: Request) -> list[Column]:
         found = list(self.bounds.split(index))
@@ -142,7 +142,7 @@ class JoinedRecords(Records):
                 gather(*own, dtype, tuple(length or 0 for length in shape), request.allocate)
                 for own, (_, dtype, shape) in zip(rows, variables, strict=True)
             ]
-        reads = [self._parts[part].read(own, self._asking(part, request)) for part, _, own in found]
+        reads = [self.parts[part].read(own, self._asking(part, request)) for part, _, own in found]
         if len(reads) == 1:
             return reads[0]
         places = [where for _, where, _ in found]
@@ -151,29 +151,29 @@ class JoinedRecords(Records):
     def record(self, number: int) -> tuple[Any, ...]:
         self.check_open()
         part = self.bounds.find_one(number)
-        record = self._parts[part].record(number - self.bounds.edges.item(part))
-        return tuple([record[place] for place in self._places[part]])
+        record = self.parts[part].record(number - self.bounds.edges.item(part))
+        return tuple([record[place] for place in self.places[part]])
 
     def identity(self) -> Any:
         return [
             [part.size, part.identity(), own]
-            for part, own in zip(self._parts, self._places, strict=True)
+            for part, own in zip(self.parts, self.places, strict=True)
         ]
 
     def lengths(self, variable: int, index: Indices) -> Indices:
         lengths = np.empty(len(index), np.int64)
         for part, places, own in self.bounds.split(index):
-            lengths[places] = self._parts[part].lengths(self._places[part][variable], own)
+            lengths[places] = self.parts[part].lengths(self.places[part][variable], own)
         return lengths
 
     def begin_epoch(self, epoch: int) -> None:
         self.check_open()
-        for part in self._parts:
+        for part in self.parts:
             part.begin_epoch(epoch)
 
     def read_ahead(self, index: Indices, request: Request) -> None:
         for part, _, own in self.bounds.split(index):
-            self._parts[part].read_ahead(own, self._asking(part, request))
+            self.parts[part].read_ahead(own, self._asking(part, request))
 
 
 def join(sources: Sequence[Any], side_by_side: bool = False) -> tuple[JoinedRecords, Parts]:

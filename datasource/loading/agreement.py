@@ -38,7 +38,7 @@ def _by_chance(records: Records) -> set[str]:
     if isinstance(records, JoinedRecords):
         return {
             name
-            for part, places in zip(records._parts, records._places, strict=True)
+            for part, places in zip(records.parts, records.places, strict=True)
             for own in _by_chance(part)
             for name, place in zip(records.names, places, strict=False)
             if part.names[place] == own

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import DataSourceError
 from ..memory import Array
+from ..storage.extras import optional
 
 _LINES = ["solid", "dashed", "dotted", "dashdot"]  # Classes that agree must all stay visible.
 _WIDE_RANGE = 30
@@ -43,11 +44,7 @@ def distributions(
     path: str | os.PathLike[str] | None,
 ) -> Any:
     """Each class's density along both axes. It needs no display, and leaves pyplot alone."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError as error:
-        raise DataSourceError("plots need Matplotlib: pip install 'datasource[plot]'") from error
-    figure = Figure(figsize=(11, 7), layout="constrained")
+    figure = optional("matplotlib.figure", "plot").Figure(figsize=(11, 7), layout="constrained")
     for panels, axis, other in zip(figure.subplots(2, 2, sharey="row"), axes, (2, 1), strict=True):
         for panel, counts, title in zip(panels, (before, after), ("Before", "After"), strict=True):
             lines = _panel(panel, *axis, counts.sum(axis=other))

@@ -14,6 +14,7 @@ from ..errors import DataSourceError, describe
 from ..layout import even_runs
 from ..memory import Array
 from ..sources.paths import Stamp
+from ..storage.extras import optional
 from .root_groups import Values
 
 _TREES = ("TTree", "TNtuple", "TNtupleD")
@@ -21,11 +22,7 @@ _LARGEST_BASKET = 8  # In blocks. A larger one is decoded in parts, each of whic
 
 
 def _uproot() -> Any:
-    try:
-        import uproot
-    except ImportError as error:
-        raise DataSourceError("ROOT files need uproot: pip install 'datasource[root]'") from error
-    return uproot
+    return optional("uproot", "root")
 
 
 class _Bytes(threading.local):

@@ -220,7 +220,10 @@ class CsvRecords(Records):
         ]
 
     def identity(self) -> Any:
-        stamps = [digest(self._folder.stamps(cells)) for cells in self._table.files.values()]
+        stamps = [
+            digest(self._folder.stamps(cells), self._folder.samples(cells))
+            for cells in self._table.files.values()
+        ]
         dtypes = {name: str(dtype) for name, dtype in self._file.dtypes.items()}
         return ["csv", self._file.checksum, self._file.header.decimal, dtypes, stamps]
 

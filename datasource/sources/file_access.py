@@ -9,12 +9,15 @@ from typing import TypeVar
 
 from ..configuration import config
 from ..errors import ArgumentError
+from ..hashing import checksum
+from ..records import spread
 from ..storage.faults import MissingError
 from ..storage.fetchers import in_parallel
 from ..storage.locations import Location, Options, Url, is_url
 
 _Result = TypeVar("_Result")
 _CELLS_AT_ONCE = 4096
+_SAMPLES = 4
 
 
 def located(path: str | os.PathLike[str], options: Options | None = None) -> str:
@@ -68,6 +71,15 @@ class Folder:
     def stamps(self, cells: Sequence[str]) -> list[tuple[int | None, int] | None]:
         """What changes when each cell's file does. None if there is no such file."""
         return self._each(self._stamp, cells)
+
+    def _checksum(self, cell: str) -> int | None:
+        with suppress(OSError, ValueError):
+            return checksum(read_bytes(self.referenced(cell)))
+        return None
+
+    def samples(self, cells: Sequence[str]) -> list[int | None]:
+        """A few files' checksums, since two folders from archives can agree in sizes and times."""
+        return self._each(self._checksum, [cells[n] for n in spread(len(cells), _SAMPLES)])
 
     def _download(self, cell: str) -> bytes | None:
         with suppress(ArgumentError, MissingError):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..errors import ArgumentError, DataSourceError
 from ..hashing import digest
 from ..layout import Bounds, Layout
 from ..memory import Array, Indices, as_bytes, offsets
-from ..records import Records, Request
+from ..records import FileRecords, Request
 from ..schema import Schema, Variable
 from ..storage.blocks import LoadedBlocks, distinct
 from ..storage.locations import Options
@@ -150,7 +149,7 @@ def _layout(files: Sequence[Contents], block_size: int, window: int) -> Layout:
     return Layout(Bounds(np.concatenate(counts)), nbytes, window)
 
 
-class ReturnnRecords(Records):
+class ReturnnRecords(FileRecords):
     """No file stays open. A pickled copy reads the files' lengths and tags again."""
 
     def __init__(
@@ -161,9 +160,9 @@ class ReturnnRecords(Records):
         variables = files[0].variables
         if not variables:
             raise DataSourceError(f"{files[0].stamp.path} has no inputs, targets or tags")
-        self._schema = Schema(tuple(variables), {v.name: n for n, v in enumerate(variables)})
-        self._layout = _layout(files, max(1, min(block_size, window // 2048)), window)
-        self.size, self.dims = self._layout.blocks.size, files[0].dims
+        schema = Schema(tuple(variables), {v.name: n for n, v in enumerate(variables)})
+        super().__init__(schema, _layout(files, max(1, min(block_size, window // 2048)), window))
+        self.dims = files[0].dims
         self.labels = {name: own for file in files for name, own in file.labels.items()}
         sizes = [file.stamp.size for file in files]
         region = None if is_remote(stamps) else Region.reserve(sizes, [0] * len(files), 1)
@@ -191,24 +190,12 @@ class ReturnnRecords(Records):
         return values
 
     @property
-    def schema(self) -> Schema:
-        return self._schema
-
-    @property
-    def layout(self) -> Layout:
-        return self._layout
-
-    @property
     def resident(self) -> bool:
         return self._resident
 
     @property
     def cold(self) -> bool:
         return self._layout.windows > 1 or bool(self._unread.any())
-
-    @cached_property
-    def record_bytes(self) -> int:
-        return max(1, self._layout.nbytes // max(1, self.size))
 
     def _read(self, index: Indices, request: Request) -> list[Column]:
         wanted = map(self._open_values().__getitem__, request.numbers(self._schema))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 from ..columns import Column, merge
@@ -12,7 +12,7 @@ from ..configuration import config
 from ..hashing import checksum, digest
 from ..layout import Bounds, Layout, groups
 from ..memory import Indices, Rows
-from ..records import Records, Request
+from ..records import FileRecords, Request
 from ..schema import Schema, Variable
 from .arrays import BlockArray, DenseArray, Places, RaggedArray, dense_array
 from .blocks import Blocks, FetchedBlocks, FixedBlocks, LoadedBlocks, MappedBlocks, Strip, distinct
@@ -30,25 +30,12 @@ def loaded_budget(layout: Layout, nbytes: int) -> int:
     return int(nbytes * _WINDOWS_HELD / layout.windows) + ragged_slack
 
 
-class BlockRecords(Records):
+class BlockRecords(FileRecords):
     """Records whose variables all have the same blocks. Subclasses supply the arrays."""
 
     def __init__(self, schema: Schema, layout: Layout) -> None:
-        self._schema, self._layout = schema, layout
-        self.size = layout.blocks.size
+        super().__init__(schema, layout)
         self.arrays: Sequence[BlockArray] = []
-
-    @property
-    def schema(self) -> Schema:
-        return self._schema
-
-    @property
-    def layout(self) -> Layout:
-        return self._layout
-
-    @cached_property
-    def record_bytes(self) -> int:
-        return max(1, self._layout.nbytes // max(1, self.size))
 
     def _parts(self) -> list[Blocks]:
         return [part for array in self.arrays for part in array.parts]

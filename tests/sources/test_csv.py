@@ -125,6 +125,16 @@ def test_a_cache_is_reused_until_the_csv_a_file_or_an_option_changes(path):
     assert len(set(builds)) == len(builds)
 
 
+def test_folders_that_agree_in_sizes_and_times_do_not_share_a_cache(tmp_path):
+    for value, name in enumerate(["clean", "noisy"]):
+        (folder := tmp_path / name).mkdir()
+        (folder / "data.csv").write_text("x\na.npy\n")
+        np.save(folder / "a.npy", [value])
+        os.utime(folder / "a.npy", ns=(0, 0))
+        source = ds.CsvDataSource(folder / "data.csv")
+        assert ds.DataSourceWithFileCache(source, tmp_path / "cache")[0][0] == [value]
+
+
 def test_other_processes_can_build_its_cache(path):
     source = ds.CsvDataSource(path)
     source._rows.reverse()
