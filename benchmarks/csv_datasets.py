@@ -80,18 +80,19 @@ def convert(name, folder):
 
 
 def iterate(name, folder):
-    """Seconds to open a cache and take an epoch of shuffled batches."""
+    """Seconds to open a cache and take an epoch of shuffled batches, and for a second epoch."""
     open_cache, x = library(name)[1], np.load(folder / "x.npy")
+    options = {"normalize": False, "with_memory_cache": False}
+    opening, batches = timed(lambda: open_cache(str(folder), BATCH, True, **options))
 
     def epoch():
-        batches = open_cache(str(folder), BATCH, True, normalize=False, with_memory_cache=False)
         return (batches.next() for _ in range(len(x) // BATCH))
 
-    elapsed = harness.seconds(lambda: harness.drain(epoch()))
+    first, second = (harness.seconds(lambda: harness.drain(epoch())) for _ in range(2))
     found, y = map(np.concatenate, zip(*epoch(), strict=True))
     assert np.array_equal(np.sort(y[:, 0]), np.arange(len(x))), f"{name} repeated a record"
     assert np.array_equal(found, x[y[:, 0]]), f"{name} gave other values"
-    return elapsed, 0
+    return opening + first, second
 
 
 def measure(options, job, names, folder):
@@ -161,7 +162,8 @@ def compare(options):
         with harness.workspace(options) as folder:
             make_nnabla_cache(folder, count := scaled(100_000), shape, dtype)
             title = f"Opening nnabla's cache of {count:,} records of {name}, and a shuffled epoch"
-            report(title, count, measure(options, "iterate", LIBRARIES, folder))
+            report(title, count, results := measure(options, "iterate", LIBRARIES, folder))
+            report("The epoch after that", count, {n: own[::-1] for n, own in results.items()})
 
 
 def main():

@@ -99,7 +99,7 @@ def test_it_deletes_what_a_killed_download_left(url, tmp_path):
 @pytest.mark.parametrize("module", ["aiohttp", "fsspec", "tenacity"])
 def test_only_fetching_needs_the_extra(url, tmp_path, monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ds.DataSourceError, match=r"pip install 'datasource\[remote\]'"):
+    with pytest.raises(ds.DataSourceError, match=r"pip install '\.\[remote\]'"):
         read(url, tmp_path / "data.bin")
     (tmp_path / "data.bin").write_bytes(DATA)
     assert read(url, tmp_path / "data.bin") == DATA
