@@ -7,7 +7,7 @@ import math
 import mmap
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -63,26 +63,36 @@ class _Reservation:
 
 
 def _place(sizes: Sequence[int], anchors: Sequence[int], row_bytes: int, page: int) -> list[int]:
-    """A page for each file to start on, such that anchors are whole rows apart if they can be."""
+    """A page for each file to start on, such that the anchors are whole rows apart."""
     starts, reached = [], 0
     common = math.gcd(row_bytes, page)
     period = row_bytes // common
     inverse = pow(page // common, -1, period)
     for size, anchor in zip(sizes, anchors, strict=True):
-        lag = anchors[0] - anchor
-        if lag % common == 0 and period * page <= _LARGEST_GAP:
-            reached += (lag // common * inverse - reached) % period
+        reached += ((anchors[0] - anchor) // common * inverse - reached) % period
         starts.append(reached * page)
         reached += -(-size // page)
     return starts
 
 
-def _pages(sizes: Sequence[int], anchors: Sequence[int], row_bytes: int) -> list[int]:
-    """The page sizes to try. Huge ones make faults and TLB misses rare, but leave larger gaps."""
-    common = math.gcd(row_bytes, _HUGE_PAGE)
+def _aligns(anchors: Sequence[int], row_bytes: int, page: int) -> bool:
+    """Whether files that start on such pages can have all their anchors whole rows apart."""
+    common = math.gcd(row_bytes, page)
     suits = all((anchor - anchors[0]) % common == 0 for anchor in anchors)
-    near = row_bytes // common * _HUGE_PAGE <= _LARGEST_GAP
-    return [_HUGE_PAGE] * (suits and near and max(sizes) >= _HUGE_PAGE) + [mmap.PAGESIZE]
+    return suits and row_bytes // common * page <= _LARGEST_GAP
+
+
+def _placings(sizes: Sequence[int], anchors: Sequence[int], row_bytes: int) -> Iterator[list[int]]:
+    """Where the files could start, from the fastest way to the one that takes fewest addresses.
+
+    Huge pages make faults and TLB misses rare, but aligned rows matter more.
+    """
+    huge, small = (_aligns(anchors, row_bytes, page) for page in (_HUGE_PAGE, mmap.PAGESIZE))
+    if max(sizes) >= _HUGE_PAGE and (huge or not small):
+        yield _place(sizes, anchors, row_bytes if huge else 1, _HUGE_PAGE)
+    if small:
+        yield _place(sizes, anchors, row_bytes, mmap.PAGESIZE)
+    yield _place(sizes, anchors, 1, mmap.PAGESIZE)
 
 
 class Region:
@@ -109,9 +119,9 @@ class Region:
             or sum(sizes) > _MOST_BYTES
         ):
             return None
-        for page in _pages(sizes, anchors, row_bytes := max(1, row_bytes)):
+        for starts in _placings(sizes, anchors, max(1, row_bytes)):
             with suppress(OSError):  # The process may have a limit on its address space.
-                return cls(sizes, _place(sizes, anchors, row_bytes, page))
+                return cls(sizes, starts)
         return None
 
     def add(self, number: int, descriptor: int) -> None:
