@@ -26,12 +26,13 @@ from nnabla.utils.data_source import DataSourceWithFileCache
 from nnabla.utils.data_source_implements import SimpleDataSource
 """
 REOPENING = """
-import sys, time, numpy as np, datasource as ds
+import sys, time, numpy as np
+from datasource import DataSourceWithFileCache, SimpleDataSource
 def resident():
     return int(open("/proc/self/status").read().split("VmRSS:")[1].split()[0])
 before, start = resident(), time.perf_counter()
-source = ds.SimpleDataSource(lambda n: (np.zeros(32, np.float32), n), {count})
-cache = ds.DataSourceWithFileCache(source, sys.argv[1], shuffle=True, key=1)
+source = SimpleDataSource(lambda n: (np.zeros(32, np.float32), n), {count})
+cache = DataSourceWithFileCache(source, sys.argv[1], shuffle=True, key=1)
 print(time.perf_counter() - start, resident() - before)
 """
 

@@ -5,7 +5,6 @@ import os
 import statistics
 import tempfile
 import time
-from collections import deque
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,7 +25,9 @@ def workspace(options):
 
 
 def drain(batches):
-    deque(batches, maxlen=0)
+    """Like a training loop, this holds each batch until the next one has come."""
+    for _ in batches:
+        pass
 
 
 def seconds(action):

@@ -16,6 +16,7 @@ from workloads import WORKLOADS
 PHASES = ["build", "cold epoch", "warm epoch"]
 LIMIT = "limit (disk write, disk read, memory copy)"
 COLD_ROUNDS = 3
+QUICK_BUILD = 4  # Seconds. Slower builds run once.
 
 
 class Worker:
@@ -51,7 +52,12 @@ def limits(workload, folder, rounds):
             piece = half[start : start + len(target)]
             target[: len(piece)] = piece
 
-    write = harness.seconds(lambda: (source.tofile(folder / "bytes"), harness.sync(folder)))
+    def remove():
+        (folder / "bytes").unlink(missing_ok=True)
+        os.sync()
+
+    writing = {"write": lambda: (source.tofile(folder / "bytes"), harness.sync(folder))}
+    write = harness.race(writing, min(5, rounds), False, remove)["write"]
     reading = {"read": lambda: harness.read_through(folder)}
     read = harness.race(reading, COLD_ROUNDS, False, lambda: harness.evict(folder))["read"]
     with ThreadPoolExecutor(2) as pool:
@@ -67,7 +73,10 @@ def measure(name, folder, options):
     for number, system in enumerate(options.systems):
         if workload.shape or SYSTEMS[system][0].sequences:
             workers[system] = Worker(system, name, folder / str(number), options)
-            builds[system] = workers[system].ask("build")
+            rates = [workers[system].ask("build")]
+            if workload.count / rates[0] < QUICK_BUILD:
+                rates += [workers[system].ask("build") for _ in range(min(4, options.rounds - 1))]
+            builds[system] = statistics.median(rates)
 
     def medians(command, rounds):
         rates = [[worker.ask(command) for worker in workers.values()] for _ in range(rounds)]
@@ -90,17 +99,16 @@ def draw(results, path):
     figure = Figure(figsize=(13, 3.1 * len(results)), layout="constrained")
     grid = figure.subplots(len(results), len(PHASES), sharey="row", squeeze=False)
     for row, (name, rates) in zip(grid, results.items(), strict=True):
-        systems = list(rates)[::-1]
-        colours = [
-            "#1565c0" if "datasource" in s else "#ddd" if s == LIMIT else "#999" for s in systems
-        ]
+        systems = [system for system in rates if system != LIMIT][::-1]
+        colours = ["#1565c0" if "datasource" in system else "#999" for system in systems]
         for phase, axes in enumerate(row):
             values = [rates[system][phase] for system in systems]
             bars = axes.barh(systems, values, color=colours)
             axes.bar_label(
                 bars, [harness.rate(value, 1) for value in values], padding=2, fontsize=8
             )
-            axes.set_title(f"{name} records: {PHASES[phase]}", loc="left", fontsize=10)
+            limit = harness.rate(rates[LIMIT][phase], 1)
+            axes.set_title(f"{name}: {PHASES[phase]} (limit {limit})", loc="left", fontsize=10)
             axes.set(xticks=[], xlim=(0, 1.25 * max(values)))
             axes.tick_params(labelsize=8, length=0)
             axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -1,5 +1,6 @@
 """Sources and decorators crossed with interfaces, batch sizes and odd shapes."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -169,11 +170,30 @@ def odd_shapes(options, folder):
 
 
 def importing(options):
-    code = "import numpy, time; t = time.time(); import datasource; print(time.time() - t)"
-    times = sorted(
-        float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(options.rounds)
-    )
-    print(f"\n`import datasource` adds {times[len(times) // 2] * 1e3:.0f} ms to NumPy's import.")
+    rows = []
+    for line in ["import datasource", "from datasource import DataSourceWithFileCache, Loader"]:
+        code = f"import numpy, time; t = time.time(); {line}; print(time.time() - t)"
+        command = [sys.executable, "-c", code]
+        times = [float(subprocess.check_output(command)) for _ in range(options.rounds)]
+        rows.append([f"`{line}`", f"{np.median(times) * 1e3:.0f}"])
+    harness.table("Importing", ["", "ms beyond NumPy's import"], rows)
+
+
+def command_line(options, folder):
+    workload = WORKLOADS["medium"].scaled(options.scale)
+    source = ds.SimpleDataSource(workload.load, workload.count)
+    ds.DataSourceWithFileCache(source, cache := folder / "cache").close()
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "datasource", *arguments]
+        subprocess.run(command, check=True, capture_output=True)
+
+    commands = {name: partial(run, name, cache) for name in ("info", "verify")}
+    commands["convert"] = partial(run, "convert", cache, folder / "copy")
+    remove = partial(shutil.rmtree, folder / "copy", ignore_errors=True)
+    times = harness.race(commands, options.rounds, before=remove)
+    rows = [[f"`{name}`", f"{own:.2f}"] for name, own in times.items()]
+    harness.table("The command line on medium records", ["", "seconds"], rows)
 
 
 def main():
@@ -190,6 +210,7 @@ def main():
             stacks(workload, folder, options)
     with harness.workspace(options) as folder:
         odd_shapes(options, folder)
+        command_line(options, folder)
 
 
 if __name__ == "__main__":

@@ -244,7 +244,10 @@ class Lmdb:
             values = list(map(reading.get, index.astype(">i8").view("V8").tolist()))
             if not workload.shape:
                 return padded([np.frombuffer(value[:-8], np.int32) for value in values]), index
-            records = np.frombuffer(b"".join(values), record)
+            if record.itemsize < 1 << 14:
+                records = np.frombuffer(b"".join(values), record)
+            else:  # NumPy's large buffers take fewer page faults.
+                records = np.concatenate([np.frombuffer(own, "u1") for own in values]).view(record)
             return records["x"], records["y"]
 
         return lambda: map(batch, shuffled(workload))

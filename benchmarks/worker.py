@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -10,6 +11,8 @@ from pathlib import Path
 from harness import evict, seconds, sync
 from systems import SYSTEMS
 from workloads import WORKLOADS
+
+OUR_MODULES = ["datasource.loading.helpers", "datasource.loading.loader"]
 
 
 def within(limit, batches):
@@ -23,7 +26,7 @@ def within(limit, batches):
 class Worker:
     def __init__(self, system, workload, scale, folder):
         kind, module = SYSTEMS[system]
-        for name in (module, *(["datasource"] * system.startswith("datasource"))):
+        for name in (module, *OUR_MODULES * system.startswith("datasource")):
             importlib.import_module(name)
         self.system, self.folder, self.epoch = kind(), Path(folder), None
         self.workload = WORKLOADS[workload].scaled(float(scale))
@@ -35,6 +38,9 @@ class Worker:
             self.system.build(self.workload, self.folder)
             sync(self.folder)
 
+        shutil.rmtree(self.folder)
+        self.folder.mkdir()
+        os.sync()
         return self.workload.count / seconds(synced_build)
 
     def cold(self):
@@ -42,13 +48,19 @@ class Worker:
         self.epoch = None
         gc.collect()
         evict(self.folder)
-        return self.warm(limit=10)
-
-    def warm(self, limit=2):
         start = time.perf_counter()
-        self.epoch = self.epoch or self.system.open(self.workload, self.folder)
-        count = sum(len(y) for _, y in within(limit, self.epoch()))
-        return count / (time.perf_counter() - start)
+        self.epoch = self.system.open(self.workload, self.folder)
+        return self.read(limit=10) / (time.perf_counter() - start)
+
+    def warm(self):
+        """Enough epochs that batches fetched ahead during the others' turns hardly count."""
+        start, count = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - start) < 0.5:
+            count += self.read(limit=1.5)
+        return count / elapsed
+
+    def read(self, limit):
+        return sum(len(y) for _, y in within(limit, self.epoch()))
 
     def check(self):
         self.epoch = None
