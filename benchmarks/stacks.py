@@ -1,4 +1,7 @@
-"""Sources and decorators crossed with interfaces, batch sizes and odd shapes."""
+"""Sources and decorators crossed with interfaces, batch sizes and odd shapes.
+
+A stack's figure is its speed against the bare cache's. The others are records a second.
+"""
 
 import shutil
 import subprocess
@@ -12,7 +15,7 @@ from workloads import WORKLOADS
 
 import datasource as ds
 
-SECONDS = 0.2
+SECONDS, WARM_UP = 0.1, 2
 BATCH_SIZES = [1, 32, 256, 4096]
 ODD_SHAPES = {
     "784 uint8": (300_000, [((784,), "u1"), ((), "i8")], 128),
@@ -46,11 +49,10 @@ print(*rates)
 
 def rate_of(counts):
     """Records a second, from an endless iterator over the sizes of what is read."""
-    for _ in ("warming up", "timed"):
-        start, total = time.perf_counter(), 0
-        while time.perf_counter() < start + SECONDS:
-            total += next(counts)
-    return harness.rate(total, time.perf_counter() - start)
+    start, total = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < SECONDS:
+        total += next(counts)
+    return total / elapsed
 
 
 def by_next(source):
@@ -70,16 +72,30 @@ def by_iterator(iterator):
         yield from (len(y) for _, y in iterator)
 
 
-def rates_of(source):
+def by_torch(source):
     from torch.utils.data import DataLoader
 
-    harness.drain(ds.Loader(source, 4096))
-    readers = [by_next(source), *(by_epochs(ds.Loader(source, size)) for size in BATCH_SIZES)]
-    readers += [by_iterator(ds.DataIterator(source, size)) for size in BATCH_SIZES]
-    readers.append(
-        by_epochs(DataLoader(source, 256, sampler=np.random.permutation(source.size).data))
-    )
-    return [rate_of(readers.pop(0)) for _ in list(readers)]
+    return by_epochs(DataLoader(source, 256, sampler=np.random.permutation(source.size).data))
+
+
+INTERFACES = {
+    "next()": by_next,
+    **{f"Loader {n}": lambda own, n=n: by_epochs(ds.Loader(own, n)) for n in BATCH_SIZES},
+    **{f"Iterator {n}": lambda own, n=n: by_iterator(ds.DataIterator(own, n)) for n in BATCH_SIZES},
+    "torch 256": by_torch,
+}
+
+
+def turns(sources, rounds):
+    """For each interface, each source's rates. They take turns, after a warm-up."""
+    for source in sources:
+        harness.drain(ds.Loader(source, 4096))
+    for interface in INTERFACES.values():
+        readers = list(map(interface, sources))
+        rates = [list(map(rate_of, readers)) for _ in range(WARM_UP + rounds)]
+        for reader in readers:
+            reader.close()
+        yield np.transpose(rates[WARM_UP:])
 
 
 def stacks(workload, folder, options):
@@ -92,7 +108,6 @@ def stacks(workload, folder, options):
     ]
     plain = ds.CacheDataSource(folder)
     makers = {
-        "file cache": lambda: cache,
         "cache of a shuffling source": lambda: ds.DataSourceWithFileCache(arrays, shuffle=True),
         "data_iterator_cache, defaults": lambda: (
             ds.data_iterator_cache(folder, 1, True)._data_source
@@ -117,7 +132,9 @@ def stacks(workload, folder, options):
             workload.load, min(len(y), 100_000), True
         ),
     }
-    rows = [[name, *rates_of(make())] for name, make in makers.items()]
+    bare, rounds = ds.CacheDataSource(folder, shuffle=True), min(3, options.rounds)
+    rates = [harness.rate(np.median(own), 1) for own in turns([bare], options.rounds)]
+    rows = [["bare cache", *rates]]
     if options.nnabla_python:
         ds.config.set("DATA_ITERATOR", "data_source_file_cache_size", 100)  # Its own default.
         ds.DataSourceWithFileCache(
@@ -128,13 +145,10 @@ def stacks(workload, folder, options):
         output = subprocess.run(command, capture_output=True, check=True, text=True).stdout
         one, *batches = (harness.rate(float(own), 1) for own in output.splitlines()[-1].split())
         rows.append(["nnabla's cache", one, *[""] * len(BATCH_SIZES), *batches, ""])
-    header = [
-        "next()",
-        *(f"{kind} {size}" for kind in ("Loader", "Iterator") for size in BATCH_SIZES),
-    ]
-    harness.table(
-        f"{workload.count:,} records of {x[0].nbytes:,} bytes", ["", *header, "torch 256"], rows
-    )
+    for name, make in makers.items():
+        ratios = [np.median(own / base) for own, base in turns([make(), bare], rounds)]
+        rows.append([name, *(f"{ratio:.2f}x" for ratio in ratios)])
+    harness.table(f"{workload.count:,} records of {x[0].nbytes:,} bytes", ["", *INTERFACES], rows)
 
 
 def loop(columns, batch_size):

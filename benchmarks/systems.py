@@ -278,7 +278,10 @@ class LitData:
             x, y = zip(*records, strict=True)
             return (np.stack if workload.shape else padded)(x), np.array(y)
 
-        dataset = litdata.StreamingDataset(str(folder), shuffle=True)
+        wide = workload.load(0)[0].nbytes > 1 << 16  # The default decodes these many times over.
+        dataset = litdata.StreamingDataset(
+            str(folder), shuffle=True, batch_decode=0 if wide else "auto"
+        )
         loader = litdata.StreamingDataLoader(
             dataset, batch_size=workload.batch_size, collate_fn=collate
         )
