@@ -68,8 +68,7 @@ def by_epochs(loader):
 
 
 def by_iterator(iterator):
-    with iterator:
-        yield from (len(y) for _, y in iterator)
+    return (len(y) for _, y in iterator)
 
 
 def by_torch(source):
