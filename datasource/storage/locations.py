@@ -31,6 +31,7 @@ Options = Mapping[str, Any]
 _URL = re.compile(r"(?:[a-z][\w+.-]+::)*([a-z][\w+.-]+)://", re.IGNORECASE)
 _NETWORK_SCHEMES = ("http", "https", "s3", "gs")
 _SIGNED = re.compile(r"[?&][\w-]*(?:signature|sig|token)=", re.IGNORECASE)
+_LOGGERS = ("fsspec", "fsspec.http", "fsspec.cached")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 _READ_BUFFER = 4 << 20  # aiohttp pauses the socket whenever it holds twice this.
 _VERSION_FACTS = ("etag", "generation", "last-modified", "lastmodified", "last_modified", "mtime")
@@ -52,7 +53,6 @@ def _web_defaults(options: Options) -> Options:
         # aiohttp would look for a proxy on every request, in a thread, even if none is set.
         "trust_env": any(name in os.environ for name in _PROXY_VARIABLES),
     }
-    logging.getLogger("fsspec.http").addFilter(redact_record)
     return {**options, "client_kwargs": client | dict(options.get("client_kwargs") or {})}
 
 
@@ -197,10 +197,12 @@ class Location:
         fsspec, scheme = optional("fsspec", "remote"), self.url.partition("://")[0]
         if not is_url(self.url):
             return fsspec.filesystem("file"), self.url
+        for name in _LOGGERS:
+            logging.getLogger(name).addFilter(redact_record)
         options = _DEFAULTS.get(scheme, dict)(self.options)
         system, path = fsspec.core.url_to_fs(self.url, **options)
-        if _DEFAULTS.get(scheme) is _s3_defaults:
-            system.retries = 1
+        if scheme in _DEFAULTS:  # One attempt: s3fs counts attempts, and HTTP counts repeats.
+            system.retries = 0 if self.is_web else 1
         return system, path
 
     def _attempt(self, action: Callable[[Any, str], _Result]) -> _Result:
@@ -229,7 +231,7 @@ class Location:
         return self.request(lambda system, path: bytes(system.cat_file(path)))
 
     def read_range(self, start: int, end: int) -> bytes:
-        """These bytes, or from a server that ignores ranges, the whole file."""
+        """These bytes, or from a server that ignores ranges, perhaps the whole file."""
         return self.request(lambda system, path: bytes(system.cat_file(path, start=start, end=end)))
 
     def serves_ranges(self) -> bool:

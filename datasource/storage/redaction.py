@@ -48,6 +48,10 @@ def scrubbed(text: str, url: str, options: Mapping[str, Any]) -> str:
 
 
 def redact_record(record: logging.LogRecord) -> bool:
-    """A logging filter, for fsspec's debug messages, which have whole URLs."""
+    """A logging filter for fsspec, which logs whole URLs, and errors with their headers."""
+    if isinstance(record.args, tuple):
+        record.args = tuple(
+            type(own) if isinstance(own, BaseException) else own for own in record.args
+        )
     record.msg, record.args, record.exc_info = redacted(record.getMessage()), None, None
     return True

@@ -3,6 +3,7 @@ import json
 import logging
 import threading
 import traceback
+import zipfile
 
 import pytest
 
@@ -106,3 +107,25 @@ def test_credentials_are_used_and_never_shown(web, tmp_path, caplog, fault):
         source[199]
     shown += [caplog.text, *traceback.format_exception(caught.value)]
     assert "hunter" not in "".join(shown)
+
+
+def test_credentials_of_a_chained_url_stay_out_of_the_log(web, caplog):
+    with zipfile.ZipFile(web.root / "data.zip", "w") as archive:
+        archive.writestr("data.csv", "x\n7\n")
+    caplog.set_level(logging.DEBUG)
+    web.faults += [503] * 2
+    url = f"zip://data.csv::{web.url}/data.zip?token=hunter3"
+    options = {"http": {"headers": {"X-Key": "hunter4"}}}
+    assert ds.CsvDataSource(url, storage_options=options)[0][0] == 7
+    assert not web.faults
+    assert "data.zip" in caplog.text and "hunter" not in caplog.text
+
+
+def test_the_client_adds_no_attempts_past_the_deadline(web, place):
+    source = ds.CacheDataSource(place[0], storage_options=place[1])
+    configure(remote_deadline=0)
+    web.spoiled = "npy"
+    web.faults += [503] * 10
+    with pytest.raises(ds.DataSourceError, match="503"):
+        source[0]
+    assert len(web.faults) == 9
